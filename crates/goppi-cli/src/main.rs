@@ -1,0 +1,3 @@
+//! The goppi command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A scripted model provider and tool server with faults, for goppi's tests and benchmarks.
