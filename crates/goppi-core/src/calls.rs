@@ -1,0 +1,250 @@
+//! The tool calls of a reply: the allow-list, their arguments, and the order they run in.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+
+use crate::{
+    Access, Args, Ending, Event, Image, Millis, OnToolError, Outcome, Reason, Returned, State, Step, Target, Task,
+    Tool,
+    expr::ValueTemplate,
+    json::{excerpt, settle_numbers},
+    ledger::{Claim, Consult, Purpose, WriteRule},
+    schema,
+    state::CallState,
+};
+
+const FAILURES_IN_A_ROW: usize = 3;
+const READ_PAUSE: Duration = Duration::from_millis(250);
+
+/// A call that changes nothing.
+#[derive(Debug)]
+pub struct Read {
+    /// The call's number.
+    pub call: u32,
+    /// The tool.
+    pub target: Target,
+    /// Its arguments, which fit its schema.
+    pub args: Args,
+    /// How long to wait for the reply.
+    pub timeout: Duration,
+    /// How long to wait before sending, when an earlier send got no reply.
+    pub pause: Duration,
+}
+
+/// What a tool said.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ToolReply {
+    /// The result as text.
+    pub text: String,
+    /// The result as structured content.
+    pub structured: Option<Value>,
+    /// Pictures that came with it.
+    pub images: Vec<Image>,
+    /// Whether the tool reported an error.
+    pub is_error: bool,
+}
+
+/// Why a tool said nothing.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ToolFault {
+    /// The call provably never left.
+    #[error("{0}")]
+    NotSent(String),
+    /// The call may have taken effect.
+    #[error("{0}")]
+    NoReply(String),
+}
+
+impl ToolReply {
+    /// What rules know as `result`.
+    pub(crate) fn value(&self) -> Value {
+        let parsed = serde_json::from_str::<Value>(&self.text).ok();
+        match &self.structured {
+            // Servers on the Python SDK wrap whatever is not an object; their text has the value itself.
+            Some(Value::Object(fields)) if fields.len() == 1 && parsed != self.structured => match fields.get("result")
+            {
+                Some(Value::String(text)) => parsed.unwrap_or_else(|| text.as_str().into()),
+                Some(wrapped) => wrapped.clone(),
+                None => Value::Object(fields.clone()),
+            },
+            Some(structured) => structured.clone(),
+            None => parsed.unwrap_or_else(|| self.text.as_str().into()),
+        }
+    }
+}
+
+impl Read {
+    /// The event that records how the read went.
+    pub fn outcome(&self, result: Result<ToolReply, ToolFault>, ms: Millis) -> Event {
+        match result {
+            Ok(ToolReply { text, images, is_error, structured: _ }) => {
+                let outcome = if is_error { Outcome::Error } else { Outcome::Read };
+                Event::Returned(Returned { call: self.call, outcome, text, images, ms })
+            }
+            Err(fault) => Event::Lost { call: self.call, message: fault.to_string(), ms },
+        }
+    }
+}
+
+enum Plan {
+    /// The harness answers by itself.
+    Answer(Event),
+    Read(Read),
+    Write(Box<Claim>),
+}
+
+enum Unusable {
+    /// The model can mend it.
+    Arguments(String),
+    /// Only the job's author can.
+    Rule(String),
+}
+
+/// The next step towards a result for each open call. Reads run side by side, but never ahead of a write that the
+/// model listed before them.
+pub(crate) fn advance(state: &State, task: &Arc<Task>) -> Result<Step, Ending> {
+    if let Some(ending) = stopped_by_error(state, task) {
+        return Err(ending);
+    }
+    let (mut answers, mut reads, mut claims) = (Vec::new(), Vec::new(), Vec::new());
+    for call in state.latest_calls().iter().filter(|call| call.result.is_none()) {
+        match plan(state, task, call) {
+            Ok(Plan::Write(claim)) => claims.push(*claim),
+            Ok(_) if !claims.is_empty() => {}
+            Ok(Plan::Answer(event)) => answers.push(event),
+            Ok(Plan::Read(read)) => reads.push(read),
+            Err(Unusable::Arguments(fault)) => {
+                let text = format!("The call was not made: {fault}. Correct the arguments and call again.");
+                answers.push(Returned::event(call.number, Outcome::BadArguments, text));
+            }
+            Err(Unusable::Rule(fault)) => {
+                return Err(Ending::new(Reason::RuleError, format!("{}: {fault}", call.call.name)));
+            }
+        }
+    }
+    if !answers.is_empty() {
+        return Ok(Step::Record(answers));
+    }
+    if reads.is_empty() {
+        return Ok(Step::Consult(Consult::new(task, Purpose::Calls { claims, first_call: state.context.first_call })));
+    }
+    let time_left = state.time_left(task)?;
+    reads.iter_mut().for_each(|read| read.timeout = read.timeout.min(time_left));
+    Ok(Step::Read(reads))
+}
+
+fn plan(state: &State, task: &Task, open: &CallState) -> Result<Plan, Unusable> {
+    let answer = |outcome, text: String| Ok(Plan::Answer(Returned::event(open.number, outcome, text)));
+    let Some(tool) = task.agent.tools.get(&open.call.name) else {
+        let name = excerpt(&open.call.name, 100);
+        return answer(
+            Outcome::NotAllowed,
+            format!("The tool {name:?} is not available. Use only the tools on offer."),
+        );
+    };
+    let args = parse(&open.call.args).map_err(Unusable::Arguments)?;
+    let cache = match &tool.access {
+        Access::Write(rule) => return plan_write(state, task, open, tool, rule, args),
+        Access::Read { cache } => *cache,
+    };
+    let args = checked(tool, args, None)?;
+    if cache && let Some(earlier) = cached(state, open, &args) {
+        let repeat = Returned { call: open.number, outcome: Outcome::Cached, ms: 0, ..earlier.clone() };
+        return Ok(Plan::Answer(Event::Returned(repeat)));
+    }
+    let (sends, why) = &open.lost;
+    if *sends >= task.agent.limits.tool_attempts {
+        return answer(Outcome::Error, format!("The tool gave no reply in {sends} tries: {why}"));
+    }
+    let (timeout, pause) = (task.agent.limits.tool_timeout, READ_PAUSE * (*sends).min(20));
+    Ok(Plan::Read(Read { call: open.number, target: tool.target.clone(), args, timeout, pause }))
+}
+
+fn plan_write(
+    state: &State,
+    task: &Task,
+    open: &CallState,
+    tool: &Tool,
+    rule: &Arc<WriteRule>,
+    mut args: Args,
+) -> Result<Plan, Unusable> {
+    let bound = ValueTemplate::render_fields(&rule.bind, task.scope.names().with_args(&args));
+    args.extend(bound.map_err(|error| Unusable::Rule(format!("`bind` cannot be filled in: {error}")))?);
+    if let Some(name) = &rule.idempotency_arg {
+        args.insert(name.clone(), WriteRule::SAMPLE_IDEMPOTENCY_VALUE.into());
+    }
+    let mut args = checked(tool, args, Some(rule))?;
+    if let Some(name) = &rule.idempotency_arg {
+        args.shift_remove(name);
+    }
+    let said = state.latest_reply().map_or("", |reply| &reply.text);
+    let claim = Claim::new(task, rule, open.number, &open.call.name, args, said);
+    claim.map(|claim| Plan::Write(Box::new(claim))).map_err(|error| {
+        let fault = format!("the write's `key` cannot be made: {error}");
+        let reads_args = rule.key.iter().flat_map(|key| key.reads()).any(|name| name.starts_with("args"));
+        if reads_args { Unusable::Arguments(fault) } else { Unusable::Rule(fault) }
+    })
+}
+
+fn parse(text: &str) -> Result<Args, String> {
+    if text.trim().is_empty() {
+        return Ok(Args::new());
+    }
+    let mut value =
+        serde_json::from_str(text).map_err(|error| format!("the arguments are not valid JSON ({error})"))?;
+    settle_numbers(&mut value)?;
+    match value {
+        Value::Object(args) => Ok(args),
+        Value::Null => Ok(Args::new()),
+        _ => Err("the arguments must be a JSON object".into()),
+    }
+}
+
+fn checked(tool: &Tool, args: Args, rule: Option<&WriteRule>) -> Result<Args, Unusable> {
+    let value = Value::Object(args);
+    let faults = tool.schema.faults(&value);
+    let is_ours = |field: &String| rule.is_some_and(|rule| rule.filled_in().any(|name| name == field));
+    if let Some(fault) = faults.iter().find(|fault| fault.field.as_ref().is_some_and(is_ours)) {
+        return Err(Unusable::Rule(format!("a value that goppi fills in does not fit the tool: {}", fault.message)));
+    }
+    match value {
+        Value::Object(args) if faults.is_empty() => Ok(args),
+        _ => Err(Unusable::Arguments(schema::list(&faults))),
+    }
+}
+
+/// The same read since the item's last write.
+fn cached<'a>(state: &'a State, open: &CallState, args: &Args) -> Option<&'a Returned> {
+    let earlier = state.context.calls.iter().rev().take_while(|call| call.outcome() != Some(Outcome::Written));
+    earlier
+        .filter(|call| call.outcome() == Some(Outcome::Read) && call.call.name == open.call.name)
+        .find(|call| parse(&call.call.args).as_ref() == Ok(args))
+        .and_then(|call| call.result.as_ref())
+}
+
+/// Why the results so far end the attempt, if they do.
+pub(crate) fn dead_end(state: &State, task: &Task) -> Option<Ending> {
+    stopped_by_error(state, task).or_else(|| {
+        let [first, rest @ ..] = state.context.calls.last_chunk::<FAILURES_IN_A_ROW>()?;
+        let result = first.result.as_ref().filter(|result| !result.outcome.succeeded())?;
+        let fails_alike = |call: &CallState| {
+            call.outcome().is_some_and(|outcome| !outcome.succeeded())
+                && call.call.name == first.call.name
+                && parse(&call.call.args) == parse(&first.call.args)
+        };
+        rest.iter().all(fails_alike).then(|| Ending::new(Reason::RepeatedFailure, describe(first, result)))
+    })
+}
+
+fn stopped_by_error(state: &State, task: &Task) -> Option<Ending> {
+    if task.agent.limits.on_tool_error != OnToolError::Stop {
+        return None;
+    }
+    let call = state.latest_calls().iter().find(|call| call.outcome() == Some(Outcome::Error))?;
+    Some(Ending::new(Reason::ToolError, describe(call, call.result.as_ref()?)))
+}
+
+fn describe(call: &CallState, result: &Returned) -> String {
+    format!("{}: {}", excerpt(&call.call.name, 100), excerpt(&result.text, 300))
+}

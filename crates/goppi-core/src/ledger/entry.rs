@@ -1,0 +1,412 @@
+//! A write's entry in the ledger, and the changes that move it along.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Args, Event, ItemId, Millis, RunId, Target, expr::Scope, json::excerpt};
+
+/// Names a write by the call that asked for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WriteId {
+    /// The item that made the call.
+    pub item: ItemId,
+    /// The call's number.
+    pub call: u32,
+    /// Whether this is the write that reverses that call's write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undo: bool,
+}
+
+impl WriteId {
+    pub(super) fn changed(self, change: Change) -> Event {
+        Event::Write { id: self, change }
+    }
+
+    /// The events for this write having taken effect, as `change` says. An undo frees its original's key with that.
+    pub(super) fn took_effect(self, change: Change) -> Vec<Event> {
+        let original = self.undo.then(|| Self { undo: false, ..self }.changed(Change::Undone));
+        [self.changed(change)].into_iter().chain(original).collect()
+    }
+}
+
+/// What makes two writes the same.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key {
+    /// The tool.
+    pub target: Target,
+    /// `=` and the rendered `key`, or `#` and the number of the one item that a keyless write concerns.
+    pub value: String,
+}
+
+impl Key {
+    pub(super) fn named(target: Target, text: &str) -> Self {
+        Self { target, value: format!("={text}") }
+    }
+
+    pub(super) fn private(target: Target, root: ItemId) -> Self {
+        Self { target, value: format!("#{root}") }
+    }
+
+    /// The rendered `key`, if the rule has one.
+    pub fn text(&self) -> Option<&str> {
+        self.value.strip_prefix('=')
+    }
+}
+
+/// A tool and its arguments.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Invocation {
+    /// The tool.
+    pub target: Target,
+    /// The arguments.
+    pub args: Args,
+}
+
+impl fmt::Display for Invocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.target.tool, excerpt(&Value::Object(self.args.clone()).to_string(), 1_000))
+    }
+}
+
+/// All that is known of a write before it is sent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Draft {
+    /// What is sent, apart from the idempotency value.
+    pub call: Invocation,
+    /// The tool's name as the model knows it.
+    pub name: String,
+    /// Its key. An undo has its original's.
+    pub key: Key,
+    /// What it adds towards `max_total`.
+    pub amount: Option<f64>,
+    /// What templates knew about its item.
+    pub scope: Scope,
+    /// Its run.
+    pub run: RunId,
+    /// The plan's item, then each sub-agent down to the one that asked for it.
+    pub lineage: Vec<ItemId>,
+    /// What the model said alongside the call.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub said: String,
+}
+
+/// What allowed a write to be sent.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Permit {
+    /// `approve = "auto"`.
+    Auto,
+    /// This `when` was false.
+    When(String),
+    /// This person approved it.
+    Person(String),
+    /// It reverses a write that needed nobody.
+    LikeOriginal,
+}
+
+impl fmt::Display for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => write!(f, "approve = \"auto\""),
+            Self::When(condition) => write!(f, "`{condition}` is false"),
+            Self::Person(name) => write!(f, "approved by {name}"),
+            Self::LikeOriginal => write!(f, "the write that it reverses needed no approval"),
+        }
+    }
+}
+
+/// Why nobody knows whether a write was made.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doubt {
+    /// Its sender stopped before the outcome was recorded.
+    Interrupted,
+    /// It timed out or lost its connection.
+    NoReply(String),
+    /// The tool reported this error, which does not prove that nothing happened.
+    Errored(String),
+    /// It is an undo that goppi cannot send, so that a person has to.
+    Unsendable(String),
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Interrupted => write!(f, "goppi stopped while it was being sent"),
+            Self::NoReply(why) => write!(f, "it was sent, but no reply came: {why}"),
+            Self::Errored(error) => {
+                write!(f, "the tool reported an error, but may have acted: {}", excerpt(error, 300))
+            }
+            Self::Unsendable(why) => write!(f, "the undo cannot be filled in, so it must be done by hand: {why}"),
+        }
+    }
+}
+
+/// A step in a write's life.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant's own line covers its fields")]
+pub enum Change {
+    /// A person is asked, for the reason `why`, when the writes `seen` had been made under its key.
+    Proposed { draft: Box<Draft>, why: String, seen: Vec<WriteId> },
+    /// A person allowed it.
+    Approved { by: String },
+    /// A person refused it.
+    Denied { by: String, reason: String },
+    /// It is no longer wanted, or another write has taken it over.
+    Withdrawn { why: String },
+    /// It is about to be sent. `doubt` is set if an earlier send may have taken effect; `tries` counts such sends.
+    Intent { draft: Box<Draft>, permit: Permit, idempotency: Option<String>, doubt: Option<Doubt>, tries: u32 },
+    /// It provably never left.
+    NotSent { why: String },
+    /// The tool replied that it was made.
+    Done { text: String, result: Value },
+    /// The tool replied with an error.
+    Failed { text: String },
+    /// Nobody knows whether it was made.
+    Doubted { doubt: Doubt },
+    /// A check settled nothing, and is worth repeating at `again_at`.
+    Checked { finding: String, again_at: Option<Millis> },
+    /// Its doubt was settled by a person or, if `by` is absent, by its check.
+    Settled { done: bool, result: Option<Value>, by: Option<String> },
+    /// An agent was told of it instead of repeating it. That agent shares only `shared` items of its lineage.
+    ReliedOn { shared: usize },
+    /// It was reversed, and its key is free.
+    Undone,
+}
+
+impl Change {
+    pub(crate) fn needs_sync(&self) -> bool {
+        matches!(self, Self::Intent { .. }) || self.person().is_some()
+    }
+
+    /// The person who made this change, if one did.
+    pub fn person(&self) -> Option<&str> {
+        match self {
+            Self::Approved { by } | Self::Denied { by, .. } => Some(by),
+            Self::Settled { by, .. } => by.as_deref(),
+            _ => None,
+        }
+    }
+}
+
+/// Where a write stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// It waits for a person's approval.
+    Proposed,
+    /// It may be sent.
+    Approved,
+    /// A person refused it.
+    Denied,
+    /// Its intent is on disk, and its outcome is not.
+    Sending,
+    /// It was made.
+    Done,
+    /// The tool reported an error.
+    Failed,
+    /// It may or may not have been made.
+    InDoubt,
+    /// It was not made.
+    Void,
+    /// It was made, then reversed.
+    Undone,
+}
+
+/// Its name in listings, such as `in_doubt`.
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Where and when a change stands in the log.
+#[derive(Debug, Clone)]
+pub struct Stamp {
+    /// Its place in the log.
+    pub position: i64,
+    /// Its time.
+    pub at: Millis,
+    /// A short name made from its content, which no other change has had or will have.
+    pub tag: String,
+}
+
+/// One write in the ledger.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Which write.
+    pub id: WriteId,
+    /// What it is.
+    pub draft: Draft,
+    /// Where it stands.
+    pub status: Status,
+    /// What a person calls it. Each new question about it has a new name, so that a late answer misses.
+    pub question: String,
+    /// When it came to stand there.
+    pub since: Millis,
+    /// Why a person is asked, their reason for a denial, what a check found, or the tool's reply.
+    pub note: String,
+    /// The tool's reply as rules see it, if it is known.
+    pub result: Option<Value>,
+    /// What allows it to be sent.
+    pub permit: Option<Permit>,
+    /// The last person who decided on it.
+    pub person: Option<String>,
+    /// Why it is in doubt, or was before it was resent.
+    pub doubt: Option<Doubt>,
+    /// When it was last sent, and that intent's place in the log.
+    pub sent: Option<(Millis, i64)>,
+    pub(super) seen: Vec<WriteId>,
+    pub(super) idempotency: Option<String>,
+    /// Sends that the tool did not confirm. A crash is not the tool's doing, and does not count.
+    pub(super) tries: u32,
+    pub(super) errored: bool,
+    /// When a check last settled nothing, and when it is worth repeating.
+    pub(super) checked: Option<(Millis, Option<Millis>)>,
+    /// How much of its lineage all the agents that rely on it have in common.
+    pub(super) shared: usize,
+}
+
+impl Entry {
+    /// The entry after `change`, or `None` if there was none and `change` does not begin one.
+    pub fn after(entry: Option<Self>, id: WriteId, change: &Change, stamp: Stamp) -> Option<Self> {
+        let mut entry = match (entry, change) {
+            (Some(entry), _) => entry,
+            (None, Change::Proposed { draft, .. } | Change::Intent { draft, .. }) => Self::new(id, draft),
+            (None, _) => return None,
+        };
+        let at = stamp.at;
+        if let Some(status) = entry.take(change, stamp) {
+            (entry.status, entry.since) = (status, at);
+        }
+        if let Some(person) = change.person() {
+            entry.person = Some(person.to_owned());
+        }
+        Some(entry)
+    }
+
+    /// The plan's item that it belongs to.
+    pub fn root(&self) -> ItemId {
+        self.draft.lineage.first().copied().unwrap_or(self.id.item)
+    }
+
+    /// Whether it counts towards its run's caps.
+    pub fn counts(&self) -> bool {
+        !self.id.undo && !matches!(self.status, Status::Proposed | Status::Approved | Status::Denied | Status::Void)
+    }
+
+    /// Why a person is asked about it.
+    pub fn why(&self) -> String {
+        match &self.doubt {
+            Some(doubt) if self.status == Status::InDoubt && self.note.is_empty() => doubt.to_string(),
+            Some(doubt) if self.status == Status::InDoubt => format!("{doubt}; {}", self.note),
+            _ => self.note.clone(),
+        }
+    }
+
+    /// The event for its sender having died with it in flight.
+    pub fn interrupted(&self) -> Event {
+        self.id.changed(Change::Doubted { doubt: Doubt::Interrupted })
+    }
+
+    fn new(id: WriteId, draft: &Draft) -> Self {
+        Self {
+            id,
+            draft: draft.clone(),
+            status: Status::Void,
+            question: String::new(),
+            since: 0,
+            note: String::new(),
+            result: None,
+            permit: None,
+            person: None,
+            doubt: None,
+            sent: None,
+            seen: Vec::new(),
+            idempotency: None,
+            tries: 0,
+            errored: false,
+            checked: None,
+            shared: draft.lineage.len(),
+        }
+    }
+
+    /// Takes in the particulars of `change`, and gives the new status if there is one.
+    fn take(&mut self, change: &Change, stamp: Stamp) -> Option<Status> {
+        Some(match change.clone() {
+            Change::Proposed { draft, why, seen } => {
+                (self.draft, self.note, self.seen, self.permit, self.question) = (*draft, why, seen, None, stamp.tag);
+                Status::Proposed
+            }
+            Change::Approved { by } => {
+                self.permit = Some(Permit::Person(by));
+                Status::Approved
+            }
+            Change::Denied { reason, .. } => {
+                (self.note, self.permit) = (reason, None);
+                Status::Denied
+            }
+            Change::Withdrawn { why } => {
+                (self.note, self.permit, self.doubt) = (why, None, None);
+                Status::Void
+            }
+            Change::Intent { draft, permit, idempotency, doubt, tries } => {
+                (self.draft, self.permit, self.idempotency) = (*draft, Some(permit), idempotency);
+                (self.doubt, self.tries, self.sent) = (doubt, tries, Some((stamp.at, stamp.position)));
+                Status::Sending
+            }
+            // A resend that never left does nothing to settle the send before it.
+            Change::NotSent { .. } if self.doubt.is_some() => self.doubted(stamp),
+            Change::NotSent { why } => {
+                self.note = why;
+                Status::Void
+            }
+            Change::Done { text, result } => {
+                (self.note, self.result, self.doubt) = (text, Some(result), None);
+                Status::Done
+            }
+            Change::Failed { text } => {
+                (self.note, self.errored, self.question) = (text, true, stamp.tag);
+                Status::Failed
+            }
+            Change::Doubted { doubt } => {
+                self.tries += u32::from(doubt != Doubt::Interrupted);
+                self.doubt = Some(doubt);
+                self.doubted(stamp)
+            }
+            Change::Checked { finding, again_at } => {
+                (self.note, self.checked) = (finding, Some((stamp.at, again_at)));
+                return None;
+            }
+            Change::Settled { done, result, by } => self.settled(done, result, by.is_some()),
+            Change::ReliedOn { shared } => {
+                self.shared = self.shared.min(shared);
+                return None;
+            }
+            Change::Undone => Status::Undone,
+        })
+    }
+
+    fn doubted(&mut self, stamp: Stamp) -> Status {
+        (self.note, self.checked, self.question) = (String::new(), None, stamp.tag);
+        Status::InDoubt
+    }
+
+    fn settled(&mut self, done: bool, result: Option<Value>, by_person: bool) -> Status {
+        let source = if by_person { "a person" } else { "a check" };
+        self.note = match &result {
+            Some(Value::String(text)) => text.clone(),
+            Some(result) => result.to_string(),
+            None if done => format!("The reply was lost, but {source} confirmed that this was done."),
+            None => format!("{source} found that it was not done"),
+        };
+        (self.result, self.doubt) = (result, None);
+        if by_person {
+            self.tries = 0;
+        }
+        if done { Status::Done } else { Status::Void }
+    }
+}
