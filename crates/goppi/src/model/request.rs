@@ -1,0 +1,199 @@
+//! Joins a request from pieces that are each encoded once.
+
+use goppi_core::{Call, Image, Message, Reply, Setup, Stop, ToolResult};
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use super::{
+    ProviderConfig, schema,
+    wire::{Dialect, List, Outcome, Wire, well_formed},
+};
+
+/// The picture formats that both vendors read.
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+/// Anthropic's limit, the lower of the two.
+const MAX_IMAGE_BASE64_BYTES: usize = 5 * 1024 * 1024;
+
+/// What all requests of a run have in common, encoded. Its bytes never change, so providers can cache them.
+#[derive(Debug)]
+pub struct Prefix {
+    /// Up to the first message of the conversation.
+    head: Vec<u8>,
+    /// From the end of the conversation on, for each [`Shape`].
+    tails: Vec<Vec<u8>>,
+    pub(super) max_output_tokens: u32,
+    /// Whether a request that enforces the output schema would keep the model from calling tools.
+    pub(super) format_blocks_tools: bool,
+}
+
+/// The choices that are made for each request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Shape {
+    pub stream: bool,
+    /// Whether to send the prompt-cache controls.
+    pub cache: bool,
+    /// Whether to send the output schema.
+    pub format: bool,
+}
+
+impl Shape {
+    fn all() -> impl Iterator<Item = Self> {
+        (0..8).map(|bits| Self { stream: bits & 1 != 0, cache: bits & 2 != 0, format: bits & 4 != 0 })
+    }
+
+    fn index(self) -> usize {
+        usize::from(self.stream) | usize::from(self.cache) << 1 | usize::from(self.format) << 2
+    }
+}
+
+impl Prefix {
+    pub(super) fn join(&self, transcript: &Transcript, shape: Shape) -> Vec<u8> {
+        let messages = transcript.list.bytes();
+        let comma: &[u8] = if self.head.ends_with(b"[") || messages.is_empty() { b"" } else { b"," };
+        [&self.head, comma, messages, &self.tails[shape.index()]].concat()
+    }
+}
+
+/// One item's conversation, encoded. Messages may only be added: start a new one when the history is rewritten.
+#[derive(Debug, Default)]
+pub struct Transcript {
+    list: List,
+    seen: usize,
+    has_images: bool,
+    images_refused: bool,
+}
+
+impl Transcript {
+    /// Starts again with notes in place of pictures. False if there were none.
+    pub(super) fn drop_images(&mut self) -> bool {
+        let had_images = self.has_images;
+        if had_images {
+            *self = Self { images_refused: true, ..Self::default() };
+        }
+        had_images
+    }
+}
+
+/// Encodes for one model.
+pub(super) struct Encoder {
+    spec: String,
+    pub name: String,
+    pub wire: &'static dyn Wire,
+    dialect: Dialect,
+    stream: Option<bool>,
+    extra: Map<String, Value>,
+}
+
+impl Encoder {
+    pub fn new(spec: &str, name: &str, wire: &'static dyn Wire, dialect: Dialect, config: &ProviderConfig) -> Self {
+        let (spec, name) = (spec.to_owned(), name.to_owned());
+        Self { spec, name, wire, dialect, stream: config.stream, extra: config.request.clone() }
+    }
+
+    pub fn spec(&self) -> &str {
+        &self.spec
+    }
+
+    pub fn should_stream(&self, prefix: &Prefix, watched: bool) -> bool {
+        self.stream.unwrap_or(watched || self.wire.must_stream(prefix.max_output_tokens))
+    }
+
+    pub fn prefix(&self, setup: &Setup, max_output_tokens: u32) -> Prefix {
+        let format = setup.output.as_ref().and_then(|output| self.wire.format(schema::inlined(output), self.dialect));
+        let format_blocks_tools = format.is_some() && self.dialect == Dialect::Ollama && !setup.tools.is_empty();
+        // Ollama enforces a schema without showing it to the model.
+        let system = match setup.output.as_ref().filter(|_| format.is_none() || self.dialect == Dialect::Ollama) {
+            Some(output) => &format!(
+                "{}\n\nYour final answer must be nothing but JSON that fits this JSON Schema:\n{output}",
+                setup.skill
+            ),
+            None => &setup.skill,
+        };
+        let system = Some(system.as_str()).filter(|system| !system.trim().is_empty());
+        let tools: Vec<_> = setup.tools.iter().map(|tool| self.wire.tool(tool)).collect();
+        let mut head = format!(r#"{{"model":{}"#, Value::from(self.name.as_str()));
+        if !tools.is_empty() {
+            head += &format!(r#","tools":{}"#, Value::from(tools));
+        }
+        head += &self.wire.opening(system);
+        let cache_key = format!("goppi-{}", hex::encode(&Sha256::digest(&head)[..12]));
+        let tail = |shape: Shape| {
+            let mut fields = self.wire.settings(max_output_tokens, shape.stream, self.dialect);
+            let stream = shape.stream.then(|| serde_json::json!({ "stream": true }));
+            let cache = self.wire.cache(&cache_key, self.dialect).filter(|_| shape.cache);
+            let optional = [stream, cache, format.clone().filter(|_| shape.format), Some(self.extra.clone().into())];
+            optional.into_iter().flatten().for_each(|more| merge(&mut fields, more));
+            if let (Some(fields), true) = (fields.as_object_mut(), self.extra.contains_key("max_completion_tokens")) {
+                fields.shift_remove("max_tokens");
+            }
+            fields.to_string().replacen('{', "],", 1).into_bytes()
+        };
+        let tails = Shape::all().map(tail).collect();
+        Prefix { head: head.into_bytes(), tails, max_output_tokens, format_blocks_tools }
+    }
+
+    /// Encodes the messages that `transcript` has not seen.
+    pub fn catch_up(&self, transcript: &mut Transcript, messages: &[Message]) {
+        for (at, message) in messages.iter().enumerate().skip(transcript.seen) {
+            match message {
+                Message::User(text) => transcript.list.push_text("user", text),
+                Message::Assistant(reply) => self.reply(&mut transcript.list, reply, at),
+                Message::Results(results) => {
+                    let foreign_at = at.checked_sub(1).filter(
+                        |before| matches!(&messages[*before], Message::Assistant(reply) if reply.model != self.spec),
+                    );
+                    self.results(transcript, results, foreign_at);
+                }
+            }
+        }
+        transcript.seen = messages.len();
+    }
+
+    fn reply(&self, list: &mut List, reply: &Reply, at: usize) {
+        // Providers refuse a turn that says nothing, even one of their own.
+        let is_empty = reply.text.trim().is_empty() && reply.calls.is_empty();
+        if reply.model == self.spec && (!is_empty || reply.stop == Stop::Paused) {
+            self.wire.own_reply(list, &reply.raw);
+        } else if !is_empty {
+            let portable = |(nth, call): (usize, &Call)| Call { id: portable_id(at, nth), ..well_formed(call) };
+            let calls: Vec<_> = reply.calls.iter().enumerate().map(portable).collect();
+            self.wire.foreign_reply(list, Some(reply.text.as_str()).filter(|text| !text.trim().is_empty()), &calls);
+        }
+    }
+
+    /// `foreign_at` is where the calls are, if another model made them.
+    fn results(&self, transcript: &mut Transcript, results: &[ToolResult], foreign_at: Option<usize>) {
+        let takes_images = !transcript.images_refused && self.dialect != Dialect::Embedded;
+        let can_send = |image: &&Image| {
+            takes_images
+                && IMAGE_TYPES.contains(&image.media_type.as_str())
+                && image.base64.len() <= MAX_IMAGE_BASE64_BYTES
+        };
+        let mut outcomes = Vec::with_capacity(results.len());
+        for (nth, result) in results.iter().enumerate() {
+            let (images, left_out): (Vec<_>, Vec<_>) = result.images.iter().partition(can_send);
+            let mut text = std::borrow::Cow::from(&result.text);
+            for image in left_out {
+                *text.to_mut() += &format!("\n[A picture ({}) that this model cannot be shown.]", image.media_type);
+            }
+            transcript.has_images |= !images.is_empty();
+            let call_id = foreign_at.map_or((&result.call_id).into(), |at| portable_id(at, nth).into());
+            outcomes.push(Outcome { call_id, text, images, is_error: result.is_error });
+        }
+        self.wire.results(&mut transcript.list, &outcomes);
+    }
+}
+
+/// An id that is unique in the conversation and meets every provider's rules, which another's own id may not.
+fn portable_id(message: usize, call: usize) -> String {
+    format!("call_{message}_{call}")
+}
+
+fn merge(into: &mut Value, more: Value) {
+    match (into, more) {
+        (Value::Object(into), Value::Object(more)) => {
+            more.into_iter().for_each(|(name, value)| merge(into.entry(name).or_insert(Value::Null), value));
+        }
+        (into, more) => *into = more,
+    }
+}
