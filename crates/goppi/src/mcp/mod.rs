@@ -1,1 +1,31 @@
 //! The MCP client.
+//!
+//! rmcp runs the protocol: the handshake in every revision, and the matching of replies to requests. The transports
+//! under it are goppi's own, because the write rules need two things of them: a request is never sent a second time,
+//! and a failure says whether the request can have arrived.
+
+mod catalog;
+mod config;
+mod error;
+mod gate;
+mod input;
+mod keeper;
+mod link;
+mod output;
+mod secrets;
+mod server;
+mod transport;
+
+pub use catalog::{RemoteTool, Resource};
+pub use config::{Host, ServerConfig};
+pub use error::{CallError, ConnectError};
+pub use input::{Asking, InputAnswer, InputRequest, Progress};
+pub use output::ToolOutput;
+pub use server::{Server, ToolCall};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex whose contents are whole after every statement, so that a panic elsewhere cannot have spoilt them.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,58 @@
+//! Holds calls back to what a server may be asked to bear.
+
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+use super::ServerConfig;
+
+/// The timer ticks in milliseconds. Making up for that much lateness lets rates above 1000/s be reached.
+const TIMER_SLACK: Duration = Duration::from_millis(2);
+
+pub(super) struct Gate {
+    places: Semaphore,
+    /// The time between two starts, and the earliest next start.
+    pace: Option<(Duration, Mutex<Instant>)>,
+}
+
+impl Gate {
+    pub fn new(config: &ServerConfig) -> Result<Self, String> {
+        let most = if config.url.is_some() { socket_share() } else { Semaphore::MAX_PERMITS };
+        Ok(Self {
+            places: Semaphore::new(config.concurrency.map_or(most, |wanted| wanted.min(most))),
+            pace: config.call_interval()?.map(|interval| (interval, Mutex::new(Instant::now()))),
+        })
+    }
+
+    /// Waits for a place among the calls in flight, first come first served.
+    pub async fn enter(&self) -> Option<SemaphorePermit<'_>> {
+        self.places.acquire().await.ok()
+    }
+
+    pub fn is_paced(&self) -> bool {
+        self.pace.is_some()
+    }
+
+    /// Waits until the rate lets another call start.
+    pub async fn pace(&self) {
+        let Some((interval, next)) = &self.pace else { return };
+        let mut next = next.lock().await;
+        if *next > Instant::now() {
+            tokio::time::sleep_until(*next).await;
+        }
+        let late = next.elapsed().saturating_sub(TIMER_SLACK);
+        *next += late + *interval;
+    }
+}
+
+/// How many sockets one server may hold: an eighth of the file limit, since a pool can briefly hold twice as many as
+/// it has calls, and the models, the store and other servers need theirs.
+pub(super) fn socket_share() -> usize {
+    const MOST: usize = 16_384;
+    #[cfg(unix)]
+    if let Ok(limit) = rlimit::Resource::NOFILE.get_soft() {
+        return usize::try_from(limit / 8).unwrap_or(MOST).clamp(4, MOST);
+    }
+    MOST
+}

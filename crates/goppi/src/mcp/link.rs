@@ -1,0 +1,320 @@
+//! One conversation with a server, from the handshake until it breaks.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use reqwest::header::HeaderMap;
+use rmcp::model::{
+    ClientCapabilities, ClientConfig, ClientRequest, ClientResult, CustomRequest, CustomResult, ElicitationCapability,
+    ErrorCode, ErrorData, FormElicitationCapability, Implementation, ProtocolVersion, ServerCapabilities,
+    ServerNotification, ServerRequest, ServerResult, UrlElicitationCapability,
+};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions, RequestContext, RequestHandle,
+    RunningService, serve_client_with_lifecycle,
+};
+use rmcp::{Peer, RoleClient, Service, ServiceError};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::catalog::Catalog;
+use super::output::{take_list, take_text};
+use super::transport::{Carrier, Event, Inbox, Ticket, Wire};
+use super::{Asking, CallError, lock};
+
+/// After this long without a word, a session or child is asked whether it lives before it is given a write.
+const IDLE: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_PAGES: usize = 1000;
+/// The least time between two readings of a list that keeps changing.
+const RELIST_PAUSE: Duration = Duration::from_millis(250);
+const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
+
+/// A result, which is a JSON object, or the text of a JSON-RPC error.
+pub(super) type Reply<T = Value> = Result<T, String>;
+
+pub(super) struct Request<'a> {
+    pub method: &'static str,
+    pub timeout: Duration,
+    pub headers: HeaderMap,
+    pub asking: Asking<'a>,
+}
+
+impl Request<'_> {
+    pub fn new(method: &'static str, timeout: Duration) -> Self {
+        Self { method, timeout, headers: HeaderMap::new(), asking: Asking::default() }
+    }
+}
+
+pub(super) struct Link {
+    service: RunningService<RoleClient, Handler>,
+    inbox: Arc<Inbox>,
+    carrier: Carrier,
+    capabilities: ServerCapabilities,
+    /// Speaks 2026-07-28 or later.
+    is_modern: bool,
+    served: AtomicBool,
+}
+
+impl Link {
+    pub async fn greet(wire: Wire, mode: ClientLifecycleMode) -> Result<Self, Box<ClientInitializeError>> {
+        let (inbox, carrier) = (wire.inbox.clone(), wire.carrier.clone());
+        let service = serve_client_with_lifecycle(Handler(inbox.clone()), wire, mode).await?;
+        let info = service.peer_info();
+        let is_modern = info.as_ref().is_some_and(|info| !info.protocol_version.has_initialize());
+        let capabilities = info.map(|info| info.capabilities.clone()).unwrap_or_default();
+        inbox.end_greeting();
+        let link = Self { service, inbox, carrier, capabilities, is_modern, served: AtomicBool::new(false) };
+        if !is_modern {
+            link.carrier.listen(link.announces_changes());
+        }
+        Ok(link)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.inbox.is_open() && !self.service.is_transport_closed()
+    }
+
+    pub fn has_served(&self) -> bool {
+        self.served.load(Relaxed)
+    }
+
+    pub fn offers_resources(&self) -> bool {
+        self.capabilities.resources.is_some()
+    }
+
+    fn announces_changes(&self) -> bool {
+        self.capabilities.tools.as_ref().is_some_and(|tools| tools.list_changed == Some(true))
+    }
+
+    /// A server at work is not asked, as one that does a thing at a time would be taken for dead.
+    pub fn needs_check(&self, for_write: bool) -> bool {
+        self.inbox.is_suspect() || (for_write && self.carrier.can_die_unseen() && self.inbox.is_idle_for(IDLE))
+    }
+
+    /// Whether the server answers at all. An error is an answer too.
+    pub async fn check(&self) -> bool {
+        let method = if self.is_modern { "server/discover" } else { "ping" };
+        self.request(&Request::new(method, CHECK_TIMEOUT), json!({})).await.is_ok() && self.is_open()
+    }
+
+    /// Makes room for a successor. Two children must not run at once; calls on HTTP can still come to their end.
+    pub async fn give_way(&self) {
+        self.inbox.retire();
+        if matches!(self.carrier, Carrier::Pipe(_)) {
+            self.close().await;
+        }
+    }
+
+    pub async fn close(&self) {
+        self.inbox.retire();
+        self.carrier.close().await;
+        self.inbox.end("the connection was closed".into());
+    }
+
+    /// Reads the tool list into `catalog`, now and whenever the server says that it has changed.
+    pub async fn keep_listed(
+        self: &Arc<Self>,
+        catalog: Arc<Mutex<Arc<Catalog>>>,
+        timeout: Duration,
+    ) -> Result<(), CallError> {
+        if self.is_modern && self.announces_changes() {
+            self.inbox.spawn(subscribe(self.service.peer().clone()));
+        }
+        self.read_tools(&catalog, timeout).await?;
+        self.inbox.spawn(relist(Arc::downgrade(self), self.inbox.clone(), catalog, timeout));
+        Ok(())
+    }
+
+    async fn read_tools(&self, catalog: &Mutex<Arc<Catalog>>, timeout: Duration) -> Result<(), CallError> {
+        let entries = match self.list("tools/list", "tools", timeout).await? {
+            Ok(entries) => entries,
+            Err(_) if self.capabilities.tools.is_none() => Vec::new(),
+            Err(refusal) => return Err(CallError::lost(format!("it would not list its tools: {refusal}"))),
+        };
+        let fresh = Catalog::read(entries, self.is_modern && matches!(self.carrier, Carrier::Streamable(_)));
+        let mut catalog = lock(catalog);
+        // An unchanged list stays the same allocation, so that callers can tell a change by pointer.
+        let tools = if fresh.tools == catalog.tools { catalog.tools.clone() } else { fresh.tools };
+        *catalog = Arc::new(Catalog { tools, ..fresh });
+        Ok(())
+    }
+
+    /// Every page of a list.
+    pub async fn list(
+        &self,
+        method: &'static str,
+        key: &str,
+        timeout: Duration,
+    ) -> Result<Reply<Vec<Value>>, CallError> {
+        let (started, mut entries, mut cursors) = (Instant::now(), Vec::new(), Vec::new());
+        while cursors.len() < MAX_PAGES {
+            let params = cursors.last().map_or_else(|| json!({}), |cursor| json!({ "cursor": cursor }));
+            let request = Request::new(method, timeout.saturating_sub(started.elapsed()));
+            let mut page = match self.request(&request, params).await? {
+                Ok(page) => page,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+            // Some servers end a list with a cursor that leads back to its start.
+            if entries.first().is_some_and(|first| *first == page[key][0]) {
+                return Ok(Ok(self.without_secrets(entries)));
+            }
+            entries.append(&mut take_list(&mut page, key));
+            match take_text(&mut page, "nextCursor").filter(|next| !cursors.contains(next)) {
+                Some(next) => cursors.push(next),
+                None => return Ok(Ok(self.without_secrets(entries))),
+            }
+        }
+        Ok(Err(format!("the list has more than {MAX_PAGES} pages")))
+    }
+
+    fn without_secrets(&self, mut entries: Vec<Value>) -> Vec<Value> {
+        entries.iter_mut().for_each(|entry| self.inbox.secrets.hide_in_json(entry));
+        entries
+    }
+
+    /// Sends one request, once.
+    pub async fn request(&self, request: &Request<'_>, params: Value) -> Result<Reply, CallError> {
+        let (ticket, mut events) = self.inbox.issue(request.headers.clone(), request.asking);
+        let mut pending = Pending { inbox: &self.inbox, ticket: ticket.clone(), handle: None };
+        let mut message = CustomRequest::new(request.method, Some(params));
+        message.extensions.insert(ticket.clone());
+        let mut reply = std::pin::pin!(pending.exchange(self.service.peer(), message));
+        let mut deadline = std::pin::pin!(self.inbox.deadline(&ticket, request.timeout));
+        let outcome = loop {
+            tokio::select! {
+                biased;
+                Some(event) = async { events.as_mut()?.recv().await } => match event {
+                    Event::Progress(progress) => request.asking.progress.iter().for_each(|hear| hear(progress.clone())),
+                    Event::Question(question, back) => drop(back.send(request.asking.ask(question))),
+                },
+                outcome = &mut reply => break outcome,
+                () = &mut deadline => return Err(self.timed_out(&ticket)),
+            }
+        };
+        match outcome {
+            Ok(ServerResult::CustomResult(CustomResult(result))) if is_readable(&result) => {
+                self.served.fetch_or(request.method == "tools/call", Relaxed);
+                Ok(Ok(result))
+            }
+            Ok(_) => Err(CallError::lost("its answer cannot be read")),
+            Err(ServiceError::McpError(error)) => Ok(Err(describe(&error))),
+            Err(error) => Err(self.inbox.explain(&error, &ticket)),
+        }
+    }
+
+    fn timed_out(&self, ticket: &Ticket) -> CallError {
+        self.inbox.suspect_if_silent_since(ticket);
+        if ticket.withdraw() { CallError::not_sent("it is not taking requests") } else { CallError::TimedOut }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.inbox.end("the connection was closed".into());
+    }
+}
+
+fn is_readable(result: &Value) -> bool {
+    result.is_object() && matches!(result["resultType"].as_str(), None | Some("complete" | "input_required"))
+}
+
+fn describe(error: &ErrorData) -> String {
+    let data = error.data.as_ref().filter(|data| !data.is_null() && **data != "");
+    let details = data.map(|data| format!(": {data}")).unwrap_or_default();
+    format!("{} (error {}){details}", error.message, error.code.0)
+}
+
+/// A request that has no answer yet. Dropped in that state, it tells the server to stop.
+struct Pending<'a> {
+    inbox: &'a Inbox,
+    ticket: Arc<Ticket>,
+    handle: Option<RequestHandle<RoleClient>>,
+}
+
+impl Pending<'_> {
+    async fn exchange(
+        &mut self,
+        peer: &Peer<RoleClient>,
+        message: CustomRequest,
+    ) -> Result<ServerResult, ServiceError> {
+        let handle =
+            peer.send_cancellable_request(ClientRequest::CustomRequest(message), PeerRequestOptions::default());
+        let outcome = (&mut self.handle.insert(handle.await?).rx).await;
+        self.handle = None;
+        outcome.unwrap_or(Err(ServiceError::TransportClosed))
+    }
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        let never_left = self.ticket.withdraw();
+        self.inbox.redeem(&self.ticket);
+        if let Some(handle) = self.handle.take().filter(|_| !never_left) {
+            self.inbox.spawn(async { drop(handle.cancel(None).await) });
+        }
+    }
+}
+
+/// From 2026-07-28 on, a server reports changes only while a subscription is open.
+async fn subscribe(peer: Peer<RoleClient>) {
+    for failures in 0.. {
+        let params = json!({ "notifications": { "toolsListChanged": true } });
+        let request = ClientRequest::CustomRequest(CustomRequest::new("subscriptions/listen", Some(params)));
+        if let Err(ServiceError::McpError(_) | ServiceError::TransportClosed) = peer.send_request(request).await {
+            return;
+        }
+        tokio::time::sleep(RESUBSCRIBE_PAUSE * (1 << u32::min(failures, 5))).await;
+    }
+}
+
+async fn relist(link: Weak<Link>, inbox: Arc<Inbox>, catalog: Arc<Mutex<Arc<Catalog>>>, timeout: Duration) {
+    loop {
+        inbox.tools_changed.notified().await;
+        let Some(link) = link.upgrade() else { return };
+        if link.read_tools(&catalog, timeout).await.is_err() {
+            // The successor reads the list as it connects.
+            return inbox.retire();
+        }
+        drop(link);
+        tokio::time::sleep(RELIST_PAUSE).await;
+    }
+}
+
+/// Answers the requests that a server makes of its client.
+struct Handler(Arc<Inbox>);
+
+impl Service<RoleClient> for Handler {
+    async fn handle_request(
+        &self,
+        request: ServerRequest,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ClientResult, ErrorData> {
+        match request {
+            ServerRequest::PingRequest(_) => Ok(ClientResult::empty(())),
+            ServerRequest::CustomRequest(request) if request.method == "elicitation/create" => {
+                let origin = context.extensions.get::<Arc<Ticket>>().cloned();
+                let answer = self.0.ask(request.params.unwrap_or_default(), origin, &context.ct).await;
+                Ok(ClientResult::CustomResult(CustomResult(answer)))
+            }
+            _ => Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "Method not found", None)),
+        }
+    }
+
+    async fn handle_notification(
+        &self,
+        _: ServerNotification,
+        _: NotificationContext<RoleClient>,
+    ) -> Result<(), ErrorData> {
+        Ok(())
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        let mut capabilities = ClientCapabilities::default();
+        let forms = ElicitationCapability::new().with_form(FormElicitationCapability::new());
+        capabilities.elicitation = Some(forms.with_url(UrlElicitationCapability::new()));
+        ClientConfig::new(capabilities, Implementation::new("goppi", env!("CARGO_PKG_VERSION")))
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+}

@@ -1,0 +1,186 @@
+//! Runs a server as a child process, and sees to it that neither it nor its own children outlive goppi.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::transport::child_process::process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
+use tokio::process::{ChildStdout, Command};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::inbox::Inbox;
+use super::log::Log;
+use super::pipe::{Pipe, read_lines};
+use crate::mcp::secrets::Secrets;
+use crate::mcp::{CallError, Host, ServerConfig};
+
+/// How long a child has to leave by itself once its input has ended, and again once it has been told to.
+const GRACE: Duration = Duration::from_millis(500);
+/// How long the streams of a dead child are read, in case one of its own children holds them open.
+const DRAIN: Duration = Duration::from_millis(1500);
+
+/// What programs need to find their files, language, certificates and proxy. Nothing else is passed on.
+#[rustfmt::skip]
+const INHERITED: &[&str] = &[
+    "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER",
+    "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR",
+    "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE",
+    "APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE", "PROGRAMDATA",
+    "PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE", "WINDIR",
+];
+
+pub struct Program {
+    pub(super) log: Arc<Log>,
+    name: String,
+    command: String,
+    args: Vec<String>,
+    /// In order: a later value overrides an earlier one.
+    env: Vec<(String, String)>,
+    job_dir: PathBuf,
+    cwd: PathBuf,
+}
+
+impl Program {
+    pub(super) fn new(name: &str, config: &ServerConfig, host: &Host, secrets: &Arc<Secrets>) -> Self {
+        let inherited =
+            host.vars.iter().filter(|(name, _)| INHERITED.iter().any(|known| known.eq_ignore_ascii_case(name)));
+        let inherited: BTreeMap<_, _> = inherited.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let job_dir = std::path::absolute(&host.job_dir).unwrap_or_else(|_| host.job_dir.clone());
+        Self {
+            log: Arc::new(Log::new(&host.state_dir, name, secrets.clone())),
+            name: name.to_owned(),
+            command: config.command.clone().unwrap_or_default(),
+            args: config.args.clone(),
+            env: inherited.into_iter().chain(config.env.clone()).collect(),
+            cwd: config.cwd.as_ref().map_or_else(|| job_dir.clone(), |cwd| job_dir.join(cwd)),
+            job_dir,
+        }
+    }
+
+    pub(super) fn start(&self, inbox: &Arc<Inbox>) -> Result<Arc<Pipe>, CallError> {
+        let command = self.command()?;
+        self.log.forget_tail();
+        self.spawn(command, inbox)
+            .map_err(|error| CallError::not_sent(format!("cannot run {:?}: {error}", self.command)))
+    }
+
+    fn command(&self) -> Result<Command, CallError> {
+        let table = format!("[servers.{}]", self.name);
+        if !self.cwd.is_dir() {
+            let message = format!("{} is not a folder", self.cwd.display());
+            return Err(CallError::unavailable(message, format!("correct `cwd` in {table}")));
+        }
+        let path = self.env.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("PATH")).map(|(_, path)| path);
+        // Unlike the system's own search, this finds `npx.cmd` for `npx` on Windows.
+        let find = |from: &PathBuf| which::which_in(&self.command, path, from);
+        let program = find(&self.job_dir).or_else(|_| find(&self.cwd)).map_err(|_| {
+            let hint = if self.command.contains(' ') {
+                format!("in {table}, `command` is the program alone, and its arguments go in `args`")
+            } else {
+                format!("install it, or give its whole path as `command` in {table}")
+            };
+            CallError::unavailable(format!("there is no program {:?} that can be run", self.command), hint)
+        })?;
+        let mut command = Command::new(program);
+        command.args(&self.args).env_clear().envs(self.env.iter().cloned()).current_dir(&self.cwd);
+        Ok(command)
+    }
+
+    fn spawn(&self, mut command: Command, inbox: &Arc<Inbox>) -> std::io::Result<Arc<Pipe>> {
+        let (stderr, stderr_writer) = std::io::pipe()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr_writer);
+        let mut command = CommandWrap::from(command);
+        let leash = Leash::attach(command.wrap(KillOnDrop));
+        let mut child = command.spawn()?;
+        let (stdin, stdout) = child.stdin().take().zip(child.stdout().take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
+
+        let (log, (draining, drained)) = (self.log.clone(), oneshot::channel());
+        std::thread::Builder::new().name("mcp-stderr".into()).spawn(move || {
+            log.drain(stderr);
+            draining.send(())
+        })?;
+        let stop = CancellationToken::new();
+        let running = Running { child, leash, drained, stop: stop.clone(), log: self.log.clone() };
+        inbox.spawn(running.watch(stdout, inbox.clone()));
+        Ok(Pipe::new(stdin, inbox.clone(), Some(stop)))
+    }
+}
+
+/// Dropping this kills the child and all that it started.
+struct Running {
+    child: Box<dyn ChildWrapper>,
+    leash: Leash,
+    /// Completes at the end of the child's standard error.
+    drained: oneshot::Receiver<()>,
+    stop: CancellationToken,
+    log: Arc<Log>,
+}
+
+impl Running {
+    /// Reads the child's messages until it dies or is to stop, and then ends the link with the reason.
+    async fn watch(mut self, stdout: ChildStdout, inbox: Arc<Inbox>) {
+        let reading = read_lines(stdout, &inbox, |line| self.log.add(line, true));
+        let mut reading = std::pin::pin!(futures_util::future::maybe_done(reading));
+        tokio::select! {
+            () = &mut reading => {}
+            _ = self.child.wait() => {}
+            () = self.stop.cancelled() => {}
+        }
+        inbox.retire();
+        let status = timeout(GRACE, self.child.wait()).await;
+        self.leash.pull();
+        if status.is_err() && timeout(GRACE, self.child.wait()).await.is_err() {
+            let _ = self.child.start_kill();
+        }
+        let _ = timeout(DRAIN, futures_util::future::join(&mut reading, self.drained)).await;
+        let what = match (reading.take_output(), status) {
+            (Some(Err(fault)), _) => fault,
+            (_, Ok(Ok(status))) => format!("it exited ({status})"),
+            _ => "it stopped answering and was killed".into(),
+        };
+        inbox.end(what + &self.log.last_words());
+    }
+}
+
+/// A small shell that leads the child's process group and reads from a pipe that only goppi holds. However goppi
+/// ends, the pipe closes, and the shell stops the whole group.
+#[cfg(unix)]
+struct Leash(Option<tokio::process::Child>);
+
+#[cfg(unix)]
+impl Leash {
+    const SCRIPT: &str = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; command -p sleep 1; kill -s KILL 0";
+
+    /// On a system without a shell, only the child itself is stopped.
+    fn attach(command: &mut CommandWrap) -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", Self::SCRIPT]).env_clear().current_dir("/").process_group(0);
+        let shell = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
+        let group = shell.as_ref().and_then(|shell| i32::try_from(shell.id()?).ok());
+        command.command_mut().process_group(group.unwrap_or(0));
+        Self(shell)
+    }
+
+    fn pull(self) {
+        drop(self.0);
+    }
+}
+
+/// A job object, which Windows empties when its last handle closes, however goppi ends.
+#[cfg(windows)]
+struct Leash;
+
+#[cfg(windows)]
+impl Leash {
+    fn attach(command: &mut CommandWrap) -> Self {
+        command.wrap(rmcp::transport::child_process::process_wrap::tokio::JobObject);
+        Self
+    }
+
+    /// The job goes with the child's handle.
+    fn pull(self) {}
+}

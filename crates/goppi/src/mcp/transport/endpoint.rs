@@ -1,0 +1,197 @@
+//! What both HTTP transports need: sending a request exactly once, and reading a reply of bounded size.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
+use reqwest::{Method, Response, StatusCode, Url};
+use sse_stream::{Sse, SseByteStream};
+
+use super::inbox::Inbox;
+use super::{MAX_MESSAGE_BYTES, Outgoing, too_large};
+use crate::mcp::error::root_cause;
+use crate::mcp::{CallError, gate, lock};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Shorter than common servers keep an idle connection (gunicorn: 2 s; Node and uvicorn: 5 s). A request that meets
+/// the server's close on its way would be in doubt.
+const POOL_IDLE: Duration = Duration::from_millis(1500);
+const MAX_REDIRECTS: usize = 5;
+const OUT_OF_FILES_PAUSE: Duration = Duration::from_millis(50);
+const EXCERPT_CHARS: usize = 200;
+
+/// A server's address, and the connections to it.
+pub struct Site {
+    name: String,
+    url: Url,
+    client: reqwest::Client,
+    headers: HeaderMap,
+}
+
+impl Site {
+    pub(super) fn new(name: &str, url: Url, headers: HeaderMap) -> Result<Self, String> {
+        let mut client = crate::http::client()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(POOL_IDLE)
+            .pool_max_idle_per_host(gate::socket_share());
+        if url.scheme() == "http" {
+            // Reading the system's certificates takes longer than all the rest of connecting.
+            client = client.tls_certs_only([]);
+        }
+        let client = client.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))?;
+        Ok(Self { name: name.to_owned(), url, client, headers })
+    }
+}
+
+/// The address that one link talks to.
+pub(super) struct Endpoint {
+    pub inbox: Arc<Inbox>,
+    site: Arc<Site>,
+    url: Mutex<Url>,
+}
+
+impl Endpoint {
+    pub fn new(site: Arc<Site>, inbox: Arc<Inbox>) -> Self {
+        Self { url: Mutex::new(site.url.clone()), site, inbox }
+    }
+
+    /// Goes to another address from now on. The headers hold credentials, so it must be on the same origin.
+    pub fn move_to(&self, reference: &str) -> Result<(), CallError> {
+        let mut url = lock(&self.url);
+        let mut next = url.join(reference.trim()).map_err(|_| CallError::lost("it points to an unreadable address"))?;
+        if next.origin() != url.origin() {
+            return Err(CallError::unavailable(
+                format!("it points to another site, {}", next.origin().ascii_serialization()),
+                format!("if you trust that site, use it for `url` in [servers.{}]", self.site.name),
+            ));
+        }
+        let _ = (next.set_username(url.username()), next.set_password(url.password()));
+        *url = next;
+        Ok(())
+    }
+
+    pub async fn post(&self, mut headers: HeaderMap, outgoing: &Outgoing) -> Result<Response, CallError> {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        self.send(Method::POST, headers, Some(outgoing)).await
+    }
+
+    pub async fn get(&self, mut headers: HeaderMap) -> Result<Response, CallError> {
+        headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+        self.send(Method::GET, headers, None).await
+    }
+
+    /// Follows redirects during the handshake only: later, one may come after a write has taken effect.
+    pub async fn send(
+        &self,
+        method: Method,
+        headers: HeaderMap,
+        outgoing: Option<&Outgoing>,
+    ) -> Result<Response, CallError> {
+        let body = outgoing.map(Outgoing::body).transpose()?.map(Bytes::from);
+        let mut redirects = 0;
+        loop {
+            let url = lock(&self.url).clone();
+            let mut request = self.site.client.request(method.clone(), url).headers(self.site.headers.clone());
+            request = request.headers(headers.clone());
+            if let Some(body) = &body {
+                request = request.body(body.clone());
+            }
+            outgoing.map(Outgoing::claim).transpose()?;
+            let response = match request.send().await {
+                Ok(response) => response,
+                Err(error) if error.is_connect() => {
+                    outgoing.inspect(|outgoing| outgoing.unclaim());
+                    self.wait_for_a_socket(&error).await?;
+                    continue;
+                }
+                Err(error) => return Err(broken(&error.without_url())),
+            };
+            let may_follow =
+                self.inbox.is_greeting() && response.status().is_redirection() && redirects < MAX_REDIRECTS;
+            match may_follow.then(|| response.headers().get(LOCATION)?.to_str().ok()).flatten() {
+                Some(location) => self.move_to(location)?,
+                None => return self.admitted(response).await,
+            }
+            redirects += 1;
+        }
+    }
+
+    /// Waits if the process has no file descriptor to spare, and fails on any other failure to connect.
+    async fn wait_for_a_socket(&self, error: &reqwest::Error) -> Result<(), CallError> {
+        // ENFILE and EMFILE, or WSAEMFILE.
+        let codes: &[i32] = if cfg!(windows) { &[10024] } else { &[23, 24] };
+        let cause = root_cause(error);
+        if cause
+            .downcast_ref::<std::io::Error>()
+            .and_then(|error| error.raw_os_error())
+            .is_some_and(|code| codes.contains(&code))
+        {
+            tokio::time::sleep(OUT_OF_FILES_PAUSE).await;
+            return Ok(());
+        }
+        self.inbox.retire();
+        Err(CallError::not_sent(format!("cannot reach {}: {cause}", self.site.url.origin().ascii_serialization())))
+    }
+
+    async fn admitted(&self, response: Response) -> Result<Response, CallError> {
+        if !matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            return Ok(response);
+        }
+        let (status, body) = (response.status(), read_body(response).await.unwrap_or_default());
+        let hint = format!("check the credentials under `headers` in [servers.{}]", self.site.name);
+        Err(CallError::unavailable(self.describe(status, &body), hint))
+    }
+
+    /// An unwelcome status, with the start of what came with it.
+    pub fn describe(&self, status: StatusCode, body: &[u8]) -> String {
+        let mut text = String::from_utf8_lossy(body).into_owned();
+        // Before the cut, which could leave half a secret.
+        self.inbox.secrets.hide(&mut text);
+        let excerpt: String = text.trim().chars().filter(|c| !c.is_control()).take(EXCERPT_CHARS).collect();
+        format!("it answered HTTP {status}{}{excerpt}", if excerpt.is_empty() { "" } else { ": " })
+    }
+}
+
+fn broken(error: &(dyn std::error::Error + 'static)) -> CallError {
+    CallError::lost(format!("the connection broke: {}", root_cause(error)))
+}
+
+pub(super) async fn read_body(mut response: Response) -> Result<Vec<u8>, CallError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| broken(&error.without_url()))? {
+        if body.len() + chunk.len() > MAX_MESSAGE_BYTES {
+            return Err(CallError::lost(too_large()));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+pub(super) fn is_event_stream(response: &Response) -> bool {
+    let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    response.status().is_success()
+        && media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("text/event-stream"))
+}
+
+pub(super) type Events = BoxStream<'static, Result<Sse, CallError>>;
+
+pub(super) fn events(response: Response) -> Events {
+    let since_event = Arc::new(AtomicUsize::new(0));
+    let counted = since_event.clone();
+    // Keep-alive comments are not counted: on a quiet stream they would add up without end.
+    let bytes = response.bytes_stream().map(move |chunk| {
+        let chunk = chunk.map_err(|error| broken(&error.without_url()))?;
+        let is_comment = chunk.starts_with(b":") && chunk.ends_with(b"\n");
+        let size = counted.fetch_add(if is_comment { 0 } else { chunk.len() }, Relaxed);
+        if size > MAX_MESSAGE_BYTES { Err(CallError::lost(too_large())) } else { Ok(chunk) }
+    });
+    SseByteStream::new(bytes)
+        .inspect_ok(move |_| since_event.store(0, Relaxed))
+        .map_err(|error| CallError::lost(root_cause(&error).to_string()))
+        .boxed()
+}

@@ -1,0 +1,126 @@
+//! What a caller and a transport know in common about one request.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::mcp::{Asking, InputRequest, Progress, lock};
+
+/// More events than this wait only when a server floods us with progress.
+const EVENT_BACKLOG: usize = 256;
+
+/// Something for the caller of a request that is not yet its answer.
+pub enum Event {
+    Progress(Progress),
+    /// The caller sends back a future that gives the answer.
+    Question(InputRequest, oneshot::Sender<BoxFuture<'static, Value>>),
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    Queued,
+    Sent,
+    Withdrawn,
+}
+
+pub struct Ticket {
+    pub(super) number: u64,
+    pub(super) issued: Instant,
+    pub(super) headers: HeaderMap,
+    pub(super) hears_progress: bool,
+    pub(super) takes_questions: bool,
+    pub(super) events: Option<mpsc::Sender<Event>>,
+    /// The time spent waiting for a person.
+    pub(super) paused: Stopwatch,
+    /// Cancelled when the caller no longer waits.
+    pub(super) done: CancellationToken,
+    stage: Mutex<Stage>,
+}
+
+impl Ticket {
+    pub(super) fn new(number: u64, headers: HeaderMap, asking: Asking<'_>) -> (Self, Option<mpsc::Receiver<Event>>) {
+        let (hears_progress, takes_questions) = (asking.progress.is_some(), asking.input.is_some());
+        let (events, receiver) = (hears_progress || takes_questions).then(|| mpsc::channel(EVENT_BACKLOG)).unzip();
+        let ticket = Self {
+            number,
+            issued: Instant::now(),
+            headers,
+            hears_progress,
+            takes_questions,
+            events,
+            paused: Stopwatch::default(),
+            done: CancellationToken::new(),
+            stage: Mutex::new(Stage::Queued),
+        };
+        (ticket, receiver)
+    }
+
+    /// Takes the request back if it has not left. True proves that it never did and never will.
+    pub fn withdraw(&self) -> bool {
+        self.advance(Stage::Withdrawn)
+    }
+
+    pub(super) fn claim(&self) -> bool {
+        self.advance(Stage::Sent)
+    }
+
+    pub(super) fn unclaim(&self) {
+        *lock(&self.stage) = Stage::Queued;
+    }
+
+    /// Of the caller and the transport, the first to come decides.
+    fn advance(&self, to: Stage) -> bool {
+        let mut stage = lock(&self.stage);
+        let won = *stage == Stage::Queued || *stage == to;
+        if won {
+            *stage = to;
+        }
+        won
+    }
+}
+
+/// Adds up the time during which at least one of its laps is running.
+#[derive(Default)]
+pub(super) struct Stopwatch(Mutex<Laps>);
+
+#[derive(Default)]
+struct Laps {
+    running: usize,
+    since: Option<Instant>,
+    total: Duration,
+}
+
+impl Stopwatch {
+    pub fn total(&self) -> Duration {
+        let laps = lock(&self.0);
+        laps.total + laps.since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// Runs until the lap is dropped.
+    pub fn lap(&self) -> Lap<'_> {
+        let mut laps = lock(&self.0);
+        laps.running += 1;
+        laps.since.get_or_insert_with(Instant::now);
+        Lap(self)
+    }
+}
+
+pub(super) struct Lap<'a>(&'a Stopwatch);
+
+impl Drop for Lap<'_> {
+    fn drop(&mut self) {
+        let mut laps = lock(&self.0.0);
+        laps.running -= 1;
+        if laps.running == 0
+            && let Some(since) = laps.since.take()
+        {
+            laps.total += since.elapsed();
+        }
+    }
+}
