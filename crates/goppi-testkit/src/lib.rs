@@ -1,1 +1,3 @@
 //! A scripted model provider and tool server with faults, for goppi's tests and benchmarks.
+
+pub mod provider;
