@@ -51,6 +51,10 @@ impl Error {
         Self::File { path: path.into(), problem: problem.to_string() }
     }
 
+    pub(crate) fn listen(address: &str, problem: impl Display) -> Self {
+        Self::Listen { address: address.into(), problem: problem.to_string() }
+    }
+
     pub(crate) fn stopped(cause: impl Display) -> Self {
         Self::Stopped(cause.to_string())
     }

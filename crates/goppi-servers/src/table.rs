@@ -72,11 +72,11 @@ pub(crate) fn parse<T>(
     convert: fn(&Row) -> Result<T, String>,
 ) -> Result<Vec<T>, Error> {
     let refuse = |problem: String| Error::file(path, problem);
-    let source = str::from_utf8(bytes).map_err(|_| refuse("this is not UTF-8; save it as UTF-8".into()))?;
-    let source = source.trim_start_matches('\u{feff}');
+    let source = str::from_utf8(bytes).map(|source| source.trim_start_matches('\u{feff}'));
+    let source = source.map_err(|_| refuse("this is not UTF-8; save it as UTF-8".into()));
     let (unit, rows) = match path.extension().map(|ending| ending.to_ascii_lowercase()) {
-        Some(ending) if ending == "csv" => ("line", csv_rows(source).map_err(|error| refuse(error.to_string()))?),
-        Some(ending) if ending == "json" => ("entry", json_rows(source).map_err(refuse)?),
+        Some(ending) if ending == "csv" => ("line", csv_rows(source?).map_err(|error| refuse(error.to_string()))?),
+        Some(ending) if ending == "json" => ("entry", json_rows(source?).map_err(refuse)?),
         _ => return Err(refuse("the name must end in .csv or .json".into())),
     };
     if rows.is_empty() {

@@ -1,7 +1,7 @@
 //! Serving any MCP handler on stdio or Streamable HTTP, in every protocol revision.
 
 use std::{
-    fmt::{self, Display},
+    fmt,
     net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs},
     sync::Arc,
     time::Duration,
@@ -60,20 +60,9 @@ impl HttpServer {
     /// With a `token`, every request must carry `Authorization: Bearer TOKEN`. Without one, any address but loopback
     /// is refused before it is bound.
     pub fn bind(addr: &str, token: Option<String>) -> Result<Self, Error> {
-        let refuse = |problem: &dyn Display| Error::Listen { address: addr.into(), problem: problem.to_string() };
-        if token.as_ref().is_some_and(|token| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(Error::BadToken);
-        }
-        let (host, port) = addr.rsplit_once(':').unwrap_or(("", addr));
-        let port: u16 = port.parse().map_err(|_| refuse(&"the port is not a number from 0 to 65535"))?;
-        let host = if host.is_empty() { Ipv4Addr::LOCALHOST.to_string() } else { host.into() };
-        let addresses = format!("{host}:{port}").to_socket_addrs().map_err(|error| refuse(&error))?;
-        let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| refuse(&"the host has no address"))?;
-        if !address.ip().is_loopback() && token.is_none() {
-            return Err(Error::TokenRequired(addr.into()));
-        }
-        let listener = TcpListener::bind(address).map_err(|error| refuse(&error))?;
-        let address = listener.local_addr().map_err(|error| refuse(&error))?;
+        let (host, address) = admit(addr, token.as_deref())?;
+        let listener = TcpListener::bind(address).map_err(|error| Error::listen(addr, error))?;
+        let address = listener.local_addr().map_err(|error| Error::listen(addr, error))?;
         Ok(Self { listener, address, host, token: token.map(Arc::from) })
     }
 
@@ -139,9 +128,43 @@ impl fmt::Debug for HttpServer {
     }
 }
 
+/// The host and socket address that `addr` names, if it may be served with `token`.
+fn admit(addr: &str, token: Option<&str>) -> Result<(String, SocketAddr), Error> {
+    if token.is_some_and(|token| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+        return Err(Error::BadToken);
+    }
+    let (host, port) = addr.rsplit_once(':').unwrap_or(("", addr));
+    let port: u16 = port.parse().map_err(|_| Error::listen(addr, "the port is not a number from 0 to 65535"))?;
+    let host = if host.is_empty() { Ipv4Addr::LOCALHOST.to_string() } else { host.into() };
+    let addresses = format!("{host}:{port}").to_socket_addrs().map_err(|error| Error::listen(addr, error))?;
+    let address =
+        addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| Error::listen(addr, "the host has no address"))?;
+    if !address.ip().is_loopback() && token.is_none() {
+        return Err(Error::TokenRequired(addr.into()));
+    }
+    Ok((host, address))
+}
+
 fn bears(headers: &HeaderMap, token: &str) -> bool {
     let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     credentials.is_some_and(|(scheme, given)| {
         scheme.eq_ignore_ascii_case("bearer") && bool::from(given.trim_start().as_bytes().ct_eq(token.as_bytes()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `admit` opens no socket, and these literal addresses need no look-up.
+    #[test]
+    fn only_loopback_is_admitted_without_a_token() {
+        for address in ["0.0.0.0:8000", "[::]:8000", "192.0.2.1:8000"] {
+            assert!(matches!(admit(address, None), Err(Error::TokenRequired(_))), "{address}");
+            assert!(admit(address, Some("token")).is_ok(), "{address}");
+        }
+        for address in ["8000", ":8000", "127.0.0.2:8000", "[::1]:8000"] {
+            assert!(admit(address, None).unwrap().1.ip().is_loopback(), "{address}");
+        }
+    }
 }

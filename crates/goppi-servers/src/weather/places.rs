@@ -47,7 +47,7 @@ impl Place {
     }
 
     fn lies_in(&self, area: &Name) -> bool {
-        let areas = [&self.country, &self.admin1, &self.admin2, &self.admin3];
+        let areas = [self.country.trim_start_matches("The "), &self.admin1, &self.admin2, &self.admin3];
         area.is_country(&self.country_code)
             || areas.iter().any(|name| !name.is_empty() && area.fit(name, &self.country_code).is_some())
     }
