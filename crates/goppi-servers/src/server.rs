@@ -138,7 +138,8 @@ impl fmt::Debug for Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let mut capabilities = ServerCapabilities::builder().enable_tools().build();
+        // There are no prompts; a client that asks gets an empty list and not an error.
+        let mut capabilities = ServerCapabilities::builder().enable_prompts().enable_tools().build();
         capabilities.resources = self.offer.files.as_ref().map(|_| ResourcesCapability::default());
         ServerConfig::new(capabilities)
             .with_server_info(Implementation::new(format!("goppi-{}", self.builtin), env!("CARGO_PKG_VERSION")))

@@ -88,6 +88,11 @@ impl<'a> Name<'a> {
         same.then_some(if self.typed == self.bare { Fit::Whole } else { Fit::OtherEnding })
     }
 
+    /// Whether a search for `spelling` can have found the place shown as `name` only if this is another name of it.
+    pub fn is_alias(&self, spelling: &str, name: &str) -> bool {
+        spelling == self.typed && !fold(name).starts_with(&self.folded)
+    }
+
     /// Whether this names the country with that code, in a way that the geocoder's replies do not spell out.
     pub fn is_country(&self, code: &str) -> bool {
         match self.folded.as_str() {

@@ -46,6 +46,10 @@ impl Place {
         if self.country.is_empty() { &self.country_code } else { &self.country }
     }
 
+    fn lies_in_all(&self, areas: &[&str]) -> bool {
+        areas.iter().all(|area| self.lies_in(&Name::new(area)))
+    }
+
     fn lies_in(&self, area: &Name) -> bool {
         let areas = [self.country.trim_start_matches("The "), &self.admin1, &self.admin2, &self.admin3];
         area.is_country(&self.country_code)
@@ -84,6 +88,8 @@ pub(super) struct Choice {
 struct Findings {
     matches: Vec<(Fit, Place)>,
     near: Vec<Place>,
+    /// The population of the largest place that the geocoder found by an alias, which its reply does not show.
+    largest_by_alias: u64,
 }
 
 impl Findings {
@@ -93,7 +99,7 @@ impl Findings {
         }
         let fit = name.fit(&place.name, &place.country_code);
         let fit = fit.filter(|fit| *fit == Fit::Whole || place.population >= TOWN_POPULATION);
-        match fit.filter(|_| areas.iter().all(|area| place.lies_in(&Name::new(area)))) {
+        match fit.filter(|_| place.lies_in_all(areas)) {
             Some(fit) => self.matches.push((fit, place)),
             None if self.near.iter().all(|known| known.id != place.id) => self.near.push(place),
             None => {}
@@ -102,10 +108,16 @@ impl Findings {
 
     fn choose(mut self, location: &str) -> Result<Choice, ToolError> {
         self.matches.sort_by_key(|(fit, place)| Reverse((*fit, place.weight())));
+        // "Roma" finds Rome by an alias that we cannot check, and a small town by its name. Either would be a guess.
+        let outweighed = |(_, best): &(Fit, Place)| best.weight().max(TOWN_POPULATION) < self.largest_by_alias / 10;
+        if self.matches.first().is_some_and(outweighed) {
+            self.near.extend(self.matches.into_iter().map(|(_, place)| place));
+            let places = largest(self.near).unwrap_or_default();
+            return Err(ToolError(format!("{location:?} is ambiguous. Ask again for one of these: {places}.")));
+        }
         let mut matches = self.matches.into_iter().map(|(_, place)| place);
         let Some(place) = matches.next() else {
-            self.near.sort_by_key(|place| Reverse(place.weight()));
-            let advice = match mention(self.near) {
+            let advice = match largest(self.near) {
                 Some(near) => format!("Similar places: {near}."),
                 None => "Check the spelling, or give the name in English.".into(),
             };
@@ -114,6 +126,11 @@ impl Findings {
         let note = mention(matches).map(|others| format!("Chose {place}. Other places of this name: {others}."));
         Ok(Choice { place, note })
     }
+}
+
+fn largest(mut places: Vec<Place>) -> Option<String> {
+    places.sort_by_key(|place| Reverse(place.weight()));
+    mention(places)
 }
 
 fn mention(places: impl IntoIterator<Item = Place>) -> Option<String> {
@@ -180,6 +197,9 @@ impl Places {
             let query = within.map_or_else(|| spelling.clone(), |area| format!("{spelling}, {area}"));
             let reply: Reply = self.geocoder.get(&[("name", &query), ("language", language), ("count", "100")]).await?;
             for place in reply.results {
+                if name.is_alias(&spelling, &place.name) && place.lies_in_all(areas) {
+                    findings.largest_by_alias = findings.largest_by_alias.max(place.weight());
+                }
                 findings.add(place, &name, areas);
             }
             if findings.matches.iter().any(|(_, place)| place.weight() >= CITY_POPULATION) {

@@ -46,7 +46,9 @@ async fn a_report_has_the_place_the_weather_and_the_credit() {
 async fn names_resolve_to_the_right_place() {
     let (_stand_in, weather) = start().await;
     let decomposed: String = "서울".nfd().collect();
-    let places: [(f64, &[&str]); 19] = [
+    let places: [(f64, &[&str]); 21] = [
+        (32.4, &["Rome, Lazio, Italy"]),
+        (16.4, &["Roma, Queensland, Australia"]),
         (
             21.5,
             &["서울", "서울특별시", "서울시", &decomposed, " SEOUL ", "Seoul, Korea", "서울, 한국", "대한민국 서울"],
@@ -98,6 +100,7 @@ async fn an_unknown_place_is_an_error_and_never_a_guess() {
         assert_says(now(&weather, name).await.unwrap_err(), "No place called");
     }
     assert_says(now(&weather, "Londonder").await.unwrap_err(), "Similar places: Londonderry");
+    assert_says(now(&weather, "Roma").await.unwrap_err(), "one of these: Rome, Lazio, Italy; Roma, Queensland");
     assert_says(now(&weather, " ").await.unwrap_err(), "location is empty");
     assert_says(now(&weather, &"x".repeat(201)).await.unwrap_err(), "too long");
     assert!(stand_in.requests().iter().all(|request| request.path == "/v1/search" && request.status == 200));

@@ -41,9 +41,8 @@ fn score(place: &Place, query: &str, language: &str) -> Option<f64> {
 
 /// The area is a country or a first-level region, by its whole name or its abbreviation.
 fn lies_in(place: &Place, area: &str, language: &str) -> bool {
-    let codes = [place.country_code.as_str(), &place.admin1_code];
-    let names = [place.country.searched(language), place.admin1.searched(language), codes];
-    names.as_flattened().iter().any(|name| fold(name) == fold(area))
+    let names = [place.country.searched(language), place.admin1.searched(language)].into_iter().flatten();
+    names.chain([place.country_code.as_str(), &place.admin1_code]).any(|name| fold(name) == fold(area))
 }
 
 fn describe(id: u32, place: &Place, language: &str) -> Value {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-/// One name per language, as in the service's own database. `en` doubles as the primary name.
+/// One name per language, as in the service's own database. `en` doubles as the primary name, and
+/// `alias` is searched in every language but never shown.
 #[derive(Default, Deserialize)]
 pub(super) struct Names(BTreeMap<String, String>);
 
@@ -15,8 +16,8 @@ impl Names {
     }
 
     /// What a search in `language` reads: the main index and that language's own.
-    pub fn searched(&self, language: &str) -> [&str; 2] {
-        [self.get("en"), self.get(language)]
+    pub fn searched(&self, language: &str) -> [&str; 3] {
+        [self.get("en"), self.get("alias"), self.get(language)]
     }
 }
 
