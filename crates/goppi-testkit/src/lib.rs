@@ -2,3 +2,4 @@
 
 pub mod open_meteo;
 pub mod provider;
+pub mod tool_server;

@@ -220,7 +220,11 @@ impl ToolServer {
             runtime.spawn(async move {
                 listener.set_nonblocking(true)?;
                 let listener = tokio::net::TcpListener::from_std(listener)?;
-                if dialect.is_stdio() { stdio::serve(listener, serving).await } else { http::serve(listener, serving).await }
+                if dialect.is_stdio() {
+                    stdio::serve(listener, serving).await
+                } else {
+                    http::serve(listener, serving).await
+                }
             });
             let _ = runtime.block_on(stopped);
         });

@@ -29,7 +29,9 @@ pub async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Ne
     let sent = sent.trim_start_matches("Bearer ").to_owned();
     let access = shared.script().access.clone();
     match access {
-        Access::Token(token) if token != sent => (StatusCode::UNAUTHORIZED, format!("bad token {sent}")).into_response(),
+        Access::Token(token) if token != sent => {
+            (StatusCode::UNAUTHORIZED, format!("bad token {sent}")).into_response()
+        }
         Access::Login(token) if token.as_ref() != Some(&sent) => {
             let challenge = format!("Bearer resource_metadata=\"http://{}/resource\"", shared.address);
             (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)]).into_response()
@@ -82,7 +84,9 @@ async fn token(State(shared): State<Arc<Shared>>, form: String) -> Response {
         return (StatusCode::BAD_REQUEST, Json(json!({ "error": "invalid_grant" }))).into_response();
     }
     script.seen.tokens_issued += 1;
-    let (access, refresh) = ["access-token", "refresh"].map(|kind| format!("{kind}-{}", script.seen.tokens_issued)).into();
+    let (access, refresh) =
+        ["access-token", "refresh"].map(|kind| format!("{kind}-{}", script.seen.tokens_issued)).into();
     script.access = Access::Login(Some(access.clone()));
-    Json(json!({ "access_token": access, "refresh_token": refresh, "token_type": "Bearer", "expires_in": 3600 })).into_response()
+    Json(json!({ "access_token": access, "refresh_token": refresh, "token_type": "Bearer", "expires_in": 3600 }))
+        .into_response()
 }

@@ -103,11 +103,16 @@ impl Exchange {
             Fault::Delay(time) => tokio::time::sleep(*time).await,
             Fault::Progress => (1..=2).for_each(|done| {
                 let token = &self.params["_meta"]["progressToken"];
-                self.act(notice("notifications/progress", json!({ "progressToken": token, "progress": done, "total": 2 })));
+                self.act(notice(
+                    "notifications/progress",
+                    json!({ "progressToken": token, "progress": done, "total": 2 }),
+                ));
             }),
             Fault::Ask(question) if self.shared.dialect.is_modern() => {
                 let requests = json!({ "q": { "method": "elicitation/create", "params": question } });
-                return Some(Ok(json!({ "resultType": "input_required", "inputRequests": requests, "requestState": "s" })));
+                return Some(Ok(
+                    json!({ "resultType": "input_required", "inputRequests": requests, "requestState": "s" }),
+                ));
             }
             Fault::Ask(question) => self.params["arguments"]["answer"] = self.ask(question).await.unwrap_or_default(),
             Fault::Noise { stdout, stderr } => {
@@ -146,9 +151,9 @@ impl Exchange {
                 "capabilities": capabilities,
                 "serverInfo": { "name": "testkit", "version": "1" },
             })),
-            ("server/discover", true) => {
-                Ok(json!({ "supportedVersions": [MODERN], "capabilities": capabilities, "ttlMs": 0, "cacheScope": "private" }))
-            }
+            ("server/discover", true) => Ok(
+                json!({ "supportedVersions": [MODERN], "capabilities": capabilities, "ttlMs": 0, "cacheScope": "private" }),
+            ),
             ("ping", false) => Ok(json!({})),
             ("subscriptions/listen", true) => {
                 if self.shared.dialect == Dialect::Modern {

@@ -32,12 +32,30 @@ pub struct ServerConfig {
     pub url: Option<String>,
     /// Headers sent with every request to `url`.
     pub headers: BTreeMap<String, String>,
+    /// How to log in to `url`, where the defaults will not do.
+    pub oauth: Option<OAuthConfig>,
     /// The most calls that may be in flight at once.
     pub concurrency: Option<usize>,
     /// How often a call may start, such as "10/s", "100/m" or "5/10s".
     pub rate: Option<String>,
     /// How long the server may take to start and list its tools, such as "2m". The default is "60s".
     pub start_timeout: Option<String>,
+}
+
+/// Who goppi is to a server's OAuth issuer. By default it registers itself, and asks for the scopes the server names.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OAuthConfig {
+    /// A client that was registered by hand.
+    pub client_id: Option<String>,
+    /// That client's secret, if it has one.
+    pub client_secret: Option<String>,
+    /// The https address of a client ID metadata document, used with issuers that take one.
+    pub client_metadata_url: Option<String>,
+    /// The scopes to ask for.
+    pub scopes: Vec<String>,
+    /// The port in the redirect address, `http://127.0.0.1:PORT/callback`. The default is any free one.
+    pub port: Option<u16>,
 }
 
 /// The job that a server works for.
@@ -64,6 +82,7 @@ impl ServerConfig {
             ("cwd", self.cwd.is_some() && self.command.is_none(), "`command`"),
             ("env", !self.env.is_empty() && self.url.is_some(), "`command` or `builtin`"),
             ("headers", !self.headers.is_empty() && self.url.is_none(), "`url`"),
+            ("oauth", self.oauth.is_some() && self.url.is_none(), "`url`"),
         ];
         if let Some((key, _, owner)) = strays.into_iter().find(|(_, stray, _)| *stray) {
             return Err(format!("`{key}` only goes with {owner}; remove it"));
@@ -73,6 +92,9 @@ impl ServerConfig {
         }
         if self.concurrency == Some(0) {
             return Err("`concurrency` must be 1 or more".into());
+        }
+        if self.oauth.as_ref().is_some_and(|oauth| oauth.client_secret.is_some() && oauth.client_id.is_none()) {
+            return Err("`oauth.client_secret` needs `oauth.client_id`".into());
         }
         self.bundled()?;
         self.address()?;
@@ -91,6 +113,12 @@ impl ServerConfig {
             url.ok_or_else(|| "`url` must be an http or https address, such as \"http://127.0.0.1:8000/mcp\"".into())
         };
         self.url.as_ref().map(parse).transpose()
+    }
+
+    /// Whether the job brings its own credentials, in a header or in the address, and so uses no login.
+    pub(super) fn has_authorization(&self) -> bool {
+        self.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
+            || self.address().ok().flatten().is_some_and(|url| url.password().is_some())
     }
 
     pub(super) fn header_map(&self) -> Result<HeaderMap, String> {

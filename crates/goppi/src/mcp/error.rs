@@ -10,6 +10,16 @@ pub struct ConnectError {
     pub hint: String,
 }
 
+impl ConnectError {
+    /// Whether [`login`](super::login) is the remedy.
+    pub fn needs_login(&self) -> bool {
+        self.hint.starts_with(LOGIN_HINT)
+    }
+}
+
+/// How the hint begins when a server wants a login.
+pub(super) const LOGIN_HINT: &str = "run `goppi login";
+
 /// A call brought no answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {

@@ -25,10 +25,12 @@ use super::{Asking, CallError, lock};
 
 /// After this long without a word, a session or child is asked whether it lives before it is given a write.
 const IDLE: Duration = Duration::from_secs(1);
-const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_PAGES: usize = 1000;
 /// The least time between two readings of a list that keeps changing.
 const RELIST_PAUSE: Duration = Duration::from_millis(250);
+const RELIST_RETRY: Duration = Duration::from_secs(10);
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 
 /// A result, which is a JSON object, or the text of a JSON-RPC error.
@@ -55,6 +57,7 @@ pub(super) struct Link {
     /// Speaks 2026-07-28 or later.
     is_modern: bool,
     served: AtomicBool,
+    ignores_pings: AtomicBool,
 }
 
 impl Link {
@@ -65,7 +68,8 @@ impl Link {
         let is_modern = info.as_ref().is_some_and(|info| !info.protocol_version.has_initialize());
         let capabilities = info.map(|info| info.capabilities.clone()).unwrap_or_default();
         inbox.end_greeting();
-        let link = Self { service, inbox, carrier, capabilities, is_modern, served: AtomicBool::new(false) };
+        let (served, ignores_pings) = Default::default();
+        let link = Self { service, inbox, carrier, capabilities, is_modern, served, ignores_pings };
         if !is_modern {
             link.carrier.listen(link.announces_changes());
         }
@@ -95,8 +99,18 @@ impl Link {
 
     /// Whether the server answers at all. An error is an answer too.
     pub async fn check(&self) -> bool {
-        let method = if self.is_modern { "server/discover" } else { "ping" };
-        self.request(&Request::new(method, CHECK_TIMEOUT), json!({})).await.is_ok() && self.is_open()
+        // Other callers are to wait for the outcome, and not take the check for a sign of work.
+        self.inbox.suspect();
+        let answers = async |method, timeout| self.request(&Request::new(method, timeout), json!({})).await.is_ok();
+        if !self.ignores_pings.load(Relaxed) {
+            let is_answered = answers(if self.is_modern { "server/discover" } else { "ping" }, PING_TIMEOUT).await;
+            if is_answered || !self.is_open() {
+                return self.is_open();
+            }
+        }
+        // A hand-written server may ignore all that it does not know, but it does know this.
+        self.ignores_pings.store(true, Relaxed);
+        answers("tools/list", CHECK_TIMEOUT).await && self.is_open()
     }
 
     /// Makes room for a successor. Two children must not run at once; calls on HTTP can still come to their end.
@@ -120,7 +134,7 @@ impl Link {
         timeout: Duration,
     ) -> Result<(), CallError> {
         if self.is_modern && self.announces_changes() {
-            self.inbox.spawn(subscribe(self.service.peer().clone()));
+            self.inbox.spawn(subscribe(self.service.peer().clone(), self.inbox.clone()));
         }
         self.read_tools(&catalog, timeout).await?;
         self.inbox.spawn(relist(Arc::downgrade(self), self.inbox.clone(), catalog, timeout));
@@ -258,7 +272,7 @@ impl Drop for Pending<'_> {
 }
 
 /// From 2026-07-28 on, a server reports changes only while a subscription is open.
-async fn subscribe(peer: Peer<RoleClient>) {
+async fn subscribe(peer: Peer<RoleClient>, inbox: Arc<Inbox>) {
     for failures in 0.. {
         let params = json!({ "notifications": { "toolsListChanged": true } });
         let request = ClientRequest::CustomRequest(CustomRequest::new("subscriptions/listen", Some(params)));
@@ -266,6 +280,8 @@ async fn subscribe(peer: Peer<RoleClient>) {
             return;
         }
         tokio::time::sleep(RESUBSCRIBE_PAUSE * (1 << u32::min(failures, 5))).await;
+        // A change in the meantime was told to nobody.
+        inbox.tools_changed.notify_one();
     }
 }
 
@@ -273,12 +289,12 @@ async fn relist(link: Weak<Link>, inbox: Arc<Inbox>, catalog: Arc<Mutex<Arc<Cata
     loop {
         inbox.tools_changed.notified().await;
         let Some(link) = link.upgrade() else { return };
-        if link.read_tools(&catalog, timeout).await.is_err() {
-            // The successor reads the list as it connects.
-            return inbox.retire();
-        }
+        let has_failed = link.read_tools(&catalog, timeout).await.is_err();
         drop(link);
-        tokio::time::sleep(RELIST_PAUSE).await;
+        if has_failed {
+            inbox.tools_changed.notify_one();
+        }
+        tokio::time::sleep(if has_failed { RELIST_RETRY } else { RELIST_PAUSE }).await;
     }
 }
 

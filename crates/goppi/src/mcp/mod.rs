@@ -11,15 +11,17 @@ mod gate;
 mod input;
 mod keeper;
 mod link;
+mod oauth;
 mod output;
 mod secrets;
 mod server;
 mod transport;
 
 pub use catalog::{RemoteTool, Resource};
-pub use config::{Host, ServerConfig};
+pub use config::{Host, OAuthConfig, ServerConfig};
 pub use error::{CallError, ConnectError};
 pub use input::{Asking, InputAnswer, InputRequest, Progress};
+pub use oauth::login;
 pub use output::ToolOutput;
 pub use server::{Server, ToolCall};
 

@@ -106,3 +106,36 @@ pub(super) fn take_list(object: &mut Value, key: &str) -> Vec<Value> {
         Some(lone) => vec![lone],
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+    use crate::mcp::catalog::Catalog;
+
+    /// JSON of any shape, made of the protocol's own words so that it reaches every branch.
+    fn jumble() -> impl Strategy<Value = Value> {
+        let words = "type|text|image|resource|resource_link|data|name|inputSchema|properties|x-mcp-header|annotations";
+        let leaf = prop_oneof![Just(Value::Null), any::<u8>().prop_map(Value::from), words.prop_map(Value::from)];
+        leaf.prop_recursive(4, 40, 6, move |inner| {
+            let list = prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from);
+            prop_oneof![list, prop::collection::vec((words, inner), 0..8).prop_map(Value::from_iter)]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_misshapen_entry_never_costs_its_neighbour(entry in jumble()) {
+            let output = ToolOutput::of_call(json!({ "content": [entry, { "type": "text", "text": "kept" }] }));
+            prop_assert!(output.text.ends_with("kept"));
+            let catalog = Catalog::read(vec![entry, json!({ "name": "kept" })], true);
+            prop_assert!(catalog.tools.iter().any(|tool| tool.name == "kept"));
+            prop_assert_eq!(catalog.tools.len() + catalog.set_aside.len(), 2);
+        }
+    }
+}

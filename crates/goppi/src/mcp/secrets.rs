@@ -42,6 +42,13 @@ impl Secrets {
             // "Bearer TOKEN" is echoed without its scheme as often as with it.
             secrets.add(value.split_whitespace().last().unwrap_or_default());
         }
+        config.oauth.iter().flat_map(|oauth| &oauth.client_secret).for_each(|secret| secrets.add(secret));
+        let words: Vec<_> = config.args.iter().flat_map(|arg| arg.splitn(2, '=')).collect();
+        for (flag, value) in words.iter().zip(words.iter().skip(1)) {
+            if flag.starts_with('-') && names_a_secret(flag) && !value.starts_with('-') {
+                secrets.add(value);
+            }
+        }
         let texts = named.map(|(_, value)| value).chain(&config.args).chain(&config.url);
         for url in texts.clone().filter_map(|text| Url::parse(text).ok()) {
             secrets.add(url.password().unwrap_or_default());

@@ -4,16 +4,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, WWW_AUTHENTICATE};
 use reqwest::{Method, Response, StatusCode, Url};
 use sse_stream::{Sse, SseByteStream};
 
 use super::inbox::Inbox;
 use super::{MAX_MESSAGE_BYTES, Outgoing, too_large};
 use crate::mcp::error::root_cause;
+use crate::mcp::oauth::Account;
 use crate::mcp::{CallError, gate, lock};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,10 +30,11 @@ pub struct Site {
     url: Url,
     client: reqwest::Client,
     headers: HeaderMap,
+    account: Option<Arc<Account>>,
 }
 
 impl Site {
-    pub(super) fn new(name: &str, url: Url, headers: HeaderMap) -> Result<Self, String> {
+    pub(super) fn new(name: &str, url: Url, headers: HeaderMap, account: Option<Arc<Account>>) -> Result<Self, String> {
         let mut client = crate::http::client()
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(POOL_IDLE)
@@ -43,7 +44,7 @@ impl Site {
             client = client.tls_certs_only([]);
         }
         let client = client.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))?;
-        Ok(Self { name: name.to_owned(), url, client, headers })
+        Ok(Self { name: name.to_owned(), url, client, headers, account })
     }
 }
 
@@ -85,39 +86,59 @@ impl Endpoint {
         self.send(Method::GET, headers, None).await
     }
 
-    /// Follows redirects during the handshake only: later, one may come after a write has taken effect.
+    /// Sends a message again only after a redirect during the handshake, or with a renewed login if it is no tool call.
     pub async fn send(
         &self,
         method: Method,
-        headers: HeaderMap,
+        mut headers: HeaderMap,
         outgoing: Option<&Outgoing>,
     ) -> Result<Response, CallError> {
-        let body = outgoing.map(Outgoing::body).transpose()?.map(Bytes::from);
         let mut redirects = 0;
+        loop {
+            if let Some(account) = &self.site.account {
+                headers.extend(account.header().await.map(|token| (AUTHORIZATION, token)));
+            }
+            let response = self.send_once(&method, &headers, outgoing).await?;
+            let status = response.status();
+            if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+                outgoing.inspect(|outgoing| outgoing.unclaim());
+                Box::pin(self.recover(response, headers.remove(AUTHORIZATION))).await?;
+                if outgoing.is_some_and(Outgoing::is_tool_call) {
+                    return Err(CallError::not_sent("its login had run out, and has been renewed"));
+                }
+                continue;
+            }
+            self.site.account.iter().for_each(|account| account.note_accepted());
+            let may_follow = self.inbox.is_greeting() && status.is_redirection() && redirects < MAX_REDIRECTS;
+            match may_follow.then(|| response.headers().get(LOCATION)?.to_str().ok()).flatten() {
+                Some(location) => self.move_to(location)?,
+                None => return Ok(response),
+            }
+            redirects += 1;
+        }
+    }
+
+    async fn send_once(
+        &self,
+        method: &Method,
+        headers: &HeaderMap,
+        outgoing: Option<&Outgoing>,
+    ) -> Result<Response, CallError> {
         loop {
             let url = lock(&self.url).clone();
             let mut request = self.site.client.request(method.clone(), url).headers(self.site.headers.clone());
-            request = request.headers(headers.clone());
-            if let Some(body) = &body {
-                request = request.body(body.clone());
+            if let Some(outgoing) = outgoing {
+                request = request.body(outgoing.body()?);
+                outgoing.claim()?;
             }
-            outgoing.map(Outgoing::claim).transpose()?;
-            let response = match request.send().await {
-                Ok(response) => response,
+            match request.headers(headers.clone()).send().await {
+                Ok(response) => return Ok(response),
                 Err(error) if error.is_connect() => {
                     outgoing.inspect(|outgoing| outgoing.unclaim());
                     self.wait_for_a_socket(&error).await?;
-                    continue;
                 }
                 Err(error) => return Err(broken(&error.without_url())),
-            };
-            let may_follow =
-                self.inbox.is_greeting() && response.status().is_redirection() && redirects < MAX_REDIRECTS;
-            match may_follow.then(|| response.headers().get(LOCATION)?.to_str().ok()).flatten() {
-                Some(location) => self.move_to(location)?,
-                None => return self.admitted(response).await,
             }
-            redirects += 1;
         }
     }
 
@@ -138,13 +159,23 @@ impl Endpoint {
         Err(CallError::not_sent(format!("cannot reach {}: {cause}", self.site.url.origin().ascii_serialization())))
     }
 
-    async fn admitted(&self, response: Response) -> Result<Response, CallError> {
-        if !matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            return Ok(response);
-        }
-        let (status, body) = (response.status(), read_body(response).await.unwrap_or_default());
-        let hint = format!("check the credentials under `headers` in [servers.{}]", self.site.name);
-        Err(CallError::unavailable(self.describe(status, &body), hint))
+    /// Deals with a refusal of the credentials that were `sent`. Succeeds if there are better ones now.
+    async fn recover(&self, response: Response, sent: Option<HeaderValue>) -> Result<(), CallError> {
+        let status = response.status();
+        let challenge = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+        // Without a challenge, a 403 or a server that was given headers is not asking for a login.
+        let is_for_login = challenge.is_some() || (status == StatusCode::UNAUTHORIZED && self.site.headers.is_empty());
+        let hint = match self.site.account.as_ref().filter(|_| is_for_login) {
+            Some(account) => {
+                challenge.inspect(|challenge| account.note_challenge(challenge));
+                if status == StatusCode::UNAUTHORIZED && account.recover(sent).await? {
+                    return Ok(());
+                }
+                account.hint()
+            }
+            None => format!("check the credentials under `headers` in [servers.{}]", self.site.name),
+        };
+        Err(CallError::unavailable(self.describe(status, &read_body(response).await.unwrap_or_default()), hint))
     }
 
     /// An unwelcome status, with the start of what came with it.

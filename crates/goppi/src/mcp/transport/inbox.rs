@@ -75,7 +75,7 @@ struct Traffic {
     issued: u64,
     open: BTreeMap<u64, Arc<Ticket>>,
     last_heard: Instant,
-    /// A request timed out, and nothing at all has been heard since it was made.
+    /// The server must be heard from before it is given another call.
     suspect: bool,
 }
 
@@ -151,6 +151,11 @@ impl Inbox {
 
     pub fn is_suspect(&self) -> bool {
         lock(&self.traffic).suspect
+    }
+
+    /// Casts doubt on the link until the server next says anything.
+    pub fn suspect(&self) {
+        lock(&self.traffic).suspect = true;
     }
 
     pub fn suspect_if_silent_since(&self, ticket: &Ticket) {

@@ -26,6 +26,7 @@ use self::inbox::Messages;
 use self::pipe::Pipe;
 use self::sse::LegacySse;
 use self::streamable::Streamable;
+use super::oauth::Account;
 use super::secrets::Secrets;
 use super::{CallError, Host, ServerConfig};
 
@@ -46,7 +47,8 @@ pub(super) enum Route {
 impl Route {
     pub fn new(name: &str, config: &ServerConfig, host: &Host, secrets: &Arc<Secrets>) -> Result<Self, String> {
         if let Some(url) = config.address()? {
-            return Site::new(name, url, config.header_map()?).map(|site| Self::Http(Arc::new(site)));
+            let account = (!config.has_authorization()).then(|| Account::new(name, &url, host, secrets.clone()));
+            return Site::new(name, url, config.header_map()?, account).map(|site| Self::Http(Arc::new(site)));
         }
         if let Some(builtin) = config.bundled()? {
             return builtin::open(builtin, config, host).map(Self::Builtin);
@@ -126,6 +128,10 @@ struct Outgoing {
 impl Outgoing {
     fn body(&self) -> Result<Vec<u8>, CallError> {
         serde_json::to_vec(&self.message).map_err(|error| CallError::not_sent(error.to_string()))
+    }
+
+    fn is_tool_call(&self) -> bool {
+        matches!(&self.message, ClientJsonRpcMessage::Request(sent) if sent.request.method() == "tools/call")
     }
 
     /// To be called just before the first byte leaves. Fails when the caller has stopped waiting.

@@ -166,44 +166,43 @@ impl Streamable {
             }
             bookmark.pause().await;
             // Whatever goes wrong now, the request itself did arrive.
-            stream = self.open_stream(&bookmark).await.ok().flatten().ok_or(fault)?;
+            stream = self.open_stream(&bookmark).await.map_err(|_| fault)?;
         }
     }
 
-    /// `None` when the server offers no stream.
-    async fn open_stream(&self, bookmark: &Bookmark) -> Result<Option<Events>, CallError> {
+    /// Fails with the status, if there was one.
+    async fn open_stream(&self, bookmark: &Bookmark) -> Result<Events, Option<StatusCode>> {
         let mut headers = self.session_headers();
         headers.extend(bookmark.last_event.clone().map(|id| (LAST_EVENT, id)));
-        let response = self.endpoint.get(headers).await?;
-        Ok(is_event_stream(&response).then(|| events(response)))
+        let response = self.endpoint.get(headers).await.map_err(|_| None)?;
+        if is_event_stream(&response) { Ok(events(response)) } else { Err(Some(response.status())) }
     }
 
-    /// Keeps open the stream on which an older server speaks outside any call.
+    /// Opens the stream on which an older server speaks outside any call, if it may have something to say.
     pub(super) fn listen(self: &Arc<Self>, announces_changes: bool) {
-        if !announces_changes && !self.has_session() {
-            return;
+        if announces_changes || self.has_session() {
+            self.endpoint.inbox.spawn(self.clone().keep_listening());
         }
-        let this = self.clone();
-        self.endpoint.inbox.spawn(async move {
-            let (inbox, mut bookmark, mut is_first) = (&this.endpoint.inbox, Bookmark::default(), true);
-            while let Ok(Some(mut stream)) = this.open_stream(&bookmark).await {
-                is_first = false;
-                while let Ok(Some(event)) = stream.try_next().await {
-                    bookmark.note(&event);
-                    event
-                        .data
-                        .as_deref()
-                        .and_then(Envelope::read)
-                        .into_iter()
-                        .for_each(|message| inbox.deliver(message, None));
+    }
+
+    async fn keep_listening(self: Arc<Self>) {
+        let (inbox, mut bookmark) = (&self.endpoint.inbox, Bookmark::default());
+        // A server need not offer this stream.
+        let Ok(mut stream) = self.open_stream(&bookmark).await else { return };
+        while inbox.is_open() {
+            while let Ok(Some(event)) = stream.try_next().await {
+                bookmark.note(&event);
+                if let Some(message) = event.data.as_deref().and_then(Envelope::read) {
+                    inbox.deliver(message, None);
                 }
-                bookmark.pause().await;
             }
-            // A stream that was there and cannot be had again means that the session is gone.
-            if !is_first {
-                inbox.retire();
-            }
-        });
+            bookmark.pause().await;
+            stream = match self.open_stream(&bookmark).await {
+                Ok(stream) => stream,
+                Err(Some(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST)) => return inbox.retire(),
+                Err(_) => futures_util::stream::empty().boxed(),
+            };
+        }
     }
 
     pub(super) async fn close(&self) {
