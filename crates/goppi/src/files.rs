@@ -1,0 +1,70 @@
+//! Reading text files, and replacing files so that a reader never sees half of one.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+};
+
+use crate::Error;
+
+/// A crash can leave one behind; the next write into the same folder takes it over.
+const UNFINISHED: &str = ".goppi-unfinished";
+
+/// The text of a UTF-8 file, or of a UTF-16 one that starts with a byte order mark.
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+    decode(path, &fs::read(path).map_err(Error::file("read", path))?)
+}
+
+pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, Error> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    match text.find(['\0', char::REPLACEMENT_CHARACTER]).filter(|at| is_malformed || text[*at..].starts_with('\0')) {
+        Some(at) => Err(Error::input(path, Some(line_at(&text, at)), "this is not UTF-8 text", "save the file as UTF-8")),
+        None => Ok(text.into_owned()),
+    }
+}
+
+/// The line, counted from 1, that holds the byte at `offset`.
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
+
+/// Whether a replaced file must outlast a power cut.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Durability {
+    Synced,
+    Unsynced,
+}
+
+/// Puts `content` at `path` in one step, making its folders as needed. One caller per folder at a time.
+pub(crate) fn replace(path: &Path, content: &[u8], durability: Durability) -> Result<(), Error> {
+    let unfinished = path.with_file_name(UNFINISHED);
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let write = || {
+        let mut file = match File::create(&unfinished) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                fs::create_dir_all(folder)?;
+                File::create(&unfinished)?
+            }
+            file => file?,
+        };
+        file.write_all(content)?;
+        if durability == Durability::Synced {
+            if let Ok(old) = fs::metadata(path) {
+                file.set_permissions(old.permissions())?;
+            }
+            file.sync_all()?;
+        }
+        drop(file);
+        fs::rename(&unfinished, path)?;
+        // Windows cannot open a folder, and journals the rename by itself.
+        if durability == Durability::Synced && cfg!(unix) {
+            File::open(folder)?.sync_all()?;
+        }
+        Ok(())
+    };
+    write().map_err(|cause| {
+        let _ = fs::remove_file(&unfinished);
+        Error::file("write", path)(cause)
+    })
+}

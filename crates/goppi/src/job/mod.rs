@@ -1,0 +1,185 @@
+//! A job: `goppi.toml` and the files that it names, read and checked before anything runs.
+
+pub(crate) mod file;
+mod source;
+
+use std::path::{Component, Path, PathBuf};
+
+use goppi_core::{
+    Schema,
+    expr::{ExprError, Template},
+};
+use serde_json::Value;
+
+pub(crate) use self::source::{Place, Source};
+use self::{file::JobFile, source::Unset};
+use crate::{
+    Error, Function,
+    error::suggest,
+    files,
+    items::{Identity, ReportTemplate},
+    vars::Vars,
+};
+
+/// The name of a job's file in its folder.
+pub const JOB_FILE: &str = "goppi.toml";
+
+const MOST_AT_ONCE: usize = 100_000;
+
+/// A job that is ready to [`run`](crate::run).
+#[derive(Debug)]
+pub struct Job {
+    pub(crate) dir: PathBuf,
+    pub(crate) file: JobFile,
+    pub(crate) source: Source,
+    pub(crate) vars: Vars,
+    pub(crate) skill: String,
+    pub(crate) output: Option<Value>,
+    pub(crate) prompt: Template,
+    pub(crate) identity: Identity,
+    pub(crate) report: ReportTemplate,
+    pub(crate) functions: Vec<Function>,
+}
+
+impl Job {
+    /// Reads the job in `dir`. It sees this process's variables, then those of the `.env` in `dir`.
+    pub fn load(dir: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::parse(dir.as_ref(), &read_job_file(dir.as_ref())?, Vars::from_process())
+    }
+
+    /// Makes a job from the text of a job file. Its paths and its state are in `dir`, and it sees `vars`, then the
+    /// variables of the `.env` in `dir`.
+    pub fn parse(dir: impl AsRef<Path>, text: &str, vars: Vars) -> Result<Self, Error> {
+        let dir = dir.as_ref();
+        let vars = with_dotenv(dir, &vars)?;
+        let (file, source) = source::parse(&shown(dir.join(JOB_FILE)), text, &vars, Unset::Refuse)?;
+        check_settings(&file, &source)?;
+        let read = |key: &str, name: &String| read_named(dir, name, &source.at(key));
+        let skill = file.skill.as_ref().map(|name| read("skill", name)).transpose()?.unwrap_or_default();
+        let output = file.output.as_ref().map(|name| output_schema(&dir.join(name), &read("output", name)?)).transpose()?;
+
+        let prompt = Template::parse(file.prompt.as_deref().unwrap_or("{{ item }}"));
+        let prompt = checked(prompt, Template::reads, &["item", "id", "run"], &source.at("prompt"))?;
+        let identity = checked(Identity::parse(file.id.as_deref()), Identity::reads, &["item"], &source.at("id"))?;
+        let report = ReportTemplate::new(dir, &file);
+        let report = checked(report, ReportTemplate::reads, &["item", "id", "run"], &source.at("report"))?;
+        Ok(Self { dir: dir.to_owned(), file, source, vars, skill, output, prompt, identity, report, functions: Vec::new() })
+    }
+
+    /// Adds a tool that is written in Rust. Like any other, it is offered only if `[tools]` lists it.
+    pub fn with_tool(mut self, function: Function) -> Self {
+        self.functions.push(function);
+        self
+    }
+
+    /// The job's folder.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The variables that the job sees.
+    pub fn vars(&self) -> &Vars {
+        &self.vars
+    }
+
+    /// The JSON Schema of `goppi.toml`, for editors.
+    pub fn schema() -> Value {
+        let mut settings = schemars::generate::SchemaSettings::draft07();
+        settings.inline_subschemas = false;
+        settings.into_generator().into_root_schema_for::<JobFile>().to_value()
+    }
+
+    /// Reads the job file without needing the variables or the files that it names.
+    pub(crate) fn peek(dir: &Path) -> Result<JobFile, Error> {
+        let vars = with_dotenv(dir, &Vars::from_process())?;
+        Ok(source::parse(&shown(dir.join(JOB_FILE)), &read_job_file(dir)?, &vars, Unset::Keep)?.0)
+    }
+}
+
+/// `path` without a leading `./`.
+pub(crate) fn shown(path: PathBuf) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}
+
+fn read_job_file(dir: &Path) -> Result<String, Error> {
+    let path = dir.join(JOB_FILE);
+    if !path.exists() {
+        return Err(no_job(dir));
+    }
+    files::read_text(&path)
+}
+
+pub(crate) fn no_job(dir: &Path) -> Error {
+    let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
+    Error::request(format!("there is no {JOB_FILE} in {}", dir.display()), "name the job's folder with -C, or start a job with `goppi init`")
+}
+
+/// The text of a file that the job file names at `place`.
+pub(crate) fn read_named(dir: &Path, name: &str, place: &Place<'_>) -> Result<String, Error> {
+    files::read_text(&shown(dir.join(name))).map_err(|error| match error {
+        Error::File { .. } => place.error(error, "paths are relative to the folder of the job file"),
+        other => other,
+    })
+}
+
+/// `vars`, and where they have no value, those of the `.env` in `dir`.
+pub fn with_dotenv(dir: &Path, vars: &Vars) -> Result<Vars, Error> {
+    let path = shown(dir.join(".env"));
+    // Python users often keep a virtual environment under that name.
+    let text = if path.is_file() { files::read_text(&path)? } else { String::new() };
+    let from_file = dotenvy::from_read_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().map_err(|error| {
+        // The parser's own message quotes the line, which holds a key.
+        let start = if let dotenvy::Error::LineParse(part, _) = &error { text.find(part.as_str()) } else { None };
+        let hint = "write NAME=value, with the value in single quotes if it holds spaces, quotes or backslashes";
+        Error::input(&path, start.map(|start| files::line_at(&text, start)), "this line cannot be read", hint)
+    })?;
+    let set = vars.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value.to_owned()));
+    Ok(from_file.into_iter().chain(set).collect())
+}
+
+fn output_schema(path: &Path, text: &str) -> Result<Value, Error> {
+    let hint = "`output` must name a file that holds a JSON Schema";
+    let schema = serde_json::from_str(text).map_err(|error| Error::input(path, Some(error.line()), error.to_string(), hint))?;
+    Schema::new(&schema).map_err(|error| Error::input(path, None, error.to_string(), hint))?;
+    Ok(schema)
+}
+
+fn check_settings(file: &JobFile, source: &Source) -> Result<(), Error> {
+    for (name, server) in &file.servers {
+        let place = source.at("servers").at(name);
+        server.check().map_err(|message| place.error(message, "see docs/mcp.md for a server's keys"))?;
+    }
+    let limits = source.at("limits");
+    if file.limits.concurrency() > MOST_AT_ONCE {
+        return Err(limits.at("concurrency").error(format!("it is above {MOST_AT_ONCE}"), "lower it"));
+    }
+    for (key, span) in [("timeout", file.limits.timeout), ("tool_timeout", file.limits.tool_timeout)] {
+        if span.is_some_and(|span| span.0.is_zero()) {
+            return Err(limits.at(key).error("it leaves no time at all", "give a length such as \"60s\""));
+        }
+    }
+    match &file.notify {
+        Some(notify) if notify.command.is_none() && notify.url.is_none() => {
+            Err(source.at("notify").error("it names nobody to tell", "give it a `command` or a `url`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A parsed template or condition, once it is known to read only the names in `allowed`.
+pub(crate) fn checked<T>(
+    parsed: Result<T, ExprError>,
+    reads: impl FnOnce(&T) -> std::collections::BTreeSet<String>,
+    allowed: &[&str],
+    place: &Place<'_>,
+) -> Result<T, Error> {
+    const FUNCTIONS: [&str; 4] = ["range", "dict", "namespace", "loop"];
+    let parsed = parsed.map_err(|error| place.error(error, "templates and conditions are written in Jinja"))?;
+    for name in reads(&parsed) {
+        let root = name.split('.').next().unwrap_or_default();
+        if !allowed.contains(&root) && !FUNCTIONS.contains(&root) {
+            return Err(place.error(format!("`{root}` is not defined here"), suggest(root, allowed.iter().copied())));
+        }
+    }
+    Ok(parsed)
+}

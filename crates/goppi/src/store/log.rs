@@ -1,0 +1,223 @@
+//! One transaction on the store: appending events, and reading them back.
+
+use std::collections::BTreeMap;
+
+use goppi_core::{
+    Event, ItemId, Millis, RunId, Setup, State,
+    ledger::{Then, Verdict},
+};
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+
+use super::{
+    Commit, Record, Spending, StoreError,
+    chain::{Head, Link},
+    record::Effect,
+};
+
+pub(super) type Result<T> = std::result::Result<T, StoreError>;
+
+/// A transaction.
+pub(crate) struct Log<'c> {
+    pub(super) connection: &'c Connection,
+    pub(super) driver: Option<i64>,
+    pub now: Millis,
+    head: Option<Head>,
+    /// Added to the runs' rows once, at the end.
+    pub(super) spent: BTreeMap<RunId, Spending>,
+}
+
+/// An item's row.
+#[derive(Debug, Clone)]
+pub(crate) struct ItemRow {
+    pub id: ItemId,
+    pub name: String,
+    pub run: RunId,
+    pub run_name: String,
+    pub status: String,
+    pub seq: i64,
+}
+
+/// An event as it stands in the log.
+pub(crate) struct Stored {
+    pub position: i64,
+    pub item: ItemId,
+    pub at: Millis,
+    pub hash: Vec<u8>,
+    pub body: String,
+}
+
+impl Stored {
+    const COLUMNS: &str = "SELECT id, item, at, hash, body FROM events";
+
+    fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
+        let bytes = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_bytes().unwrap_or_default());
+        let body = String::from_utf8_lossy(bytes(4)?).into_owned();
+        Ok(Self { position: row.get(0)?, item: row.get(1)?, at: row.get(2)?, hash: bytes(3)?.to_vec(), body })
+    }
+
+    pub fn event(&self) -> Result<Event> {
+        serde_json::from_str(&self.body).map_err(|error| StoreError::Damaged(format!("entry {}: {error}", self.position)))
+    }
+}
+
+impl<'c> Log<'c> {
+    pub fn new(connection: &'c Connection, driver: Option<i64>, now: Millis) -> Self {
+        Self { connection, driver, now, head: None, spent: BTreeMap::new() }
+    }
+
+    /// Brings the last views up to date. The transaction can then be committed.
+    pub fn finish(mut self) -> Result<()> {
+        std::mem::take(&mut self.spent).into_iter().try_for_each(|(run, spent)| self.add_spending(run, &spent))
+    }
+
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
+        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
+    }
+
+    pub(super) fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.connection.prepare_cached(sql)?.query_row(params, read).optional()?)
+    }
+
+    pub(super) fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self.connection.prepare_cached(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub(super) fn meta(&self, name: &str) -> Result<Option<String>> {
+        self.one("SELECT value FROM meta WHERE name = ?", [name], |row| row.get(0))
+    }
+
+    pub(super) fn set_meta(&self, name: &str, value: &str) -> Result<()> {
+        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [name, value]).map(drop)
+    }
+
+    /// The random text that sets this job's idempotency values apart.
+    pub fn salt(&self) -> Result<String> {
+        self.meta("salt")?.ok_or_else(|| StoreError::Damaged("it has no salt".into()))
+    }
+
+    pub fn item(&self, id: ItemId) -> Result<ItemRow> {
+        let sql = "SELECT items.name, run, runs.name, status, seq FROM items JOIN runs ON runs.id = run WHERE items.id = ?";
+        let row = self.one(sql, [id], |row| {
+            Ok(ItemRow { id, name: row.get(0)?, run: row.get(1)?, run_name: row.get(2)?, status: row.get(3)?, seq: row.get(4)? })
+        })?;
+        row.ok_or_else(|| StoreError::Damaged(format!("item {id} is missing")))
+    }
+
+    /// Appends a driver's records if nobody else has driven the item meanwhile, then decides its consult.
+    /// Gives the new sequence number.
+    pub fn commit(&mut self, commit: Commit) -> Result<(i64, Option<Verdict>)> {
+        let mut item = self.item(commit.item)?;
+        if item.seq != commit.seq {
+            return Err(StoreError::Overtaken(item.name));
+        }
+        commit.records.into_iter().try_for_each(|record| self.insert(&mut item, record))?;
+        let verdict = match commit.consult {
+            Some(consult) => Some((consult.decide(&self.facts(&consult)?, self.now), consult.task().root())),
+            None => None,
+        };
+        if let Some((verdict, root)) = &verdict {
+            self.enact(&mut item, *root, verdict)?;
+        }
+        self.save_seq(&item, commit.seq)?;
+        self.spent.entry(item.run).or_default();
+        Ok((item.seq, verdict.map(|(verdict, _)| verdict)))
+    }
+
+    fn enact(&mut self, item: &mut ItemRow, root: ItemId, verdict: &Verdict) -> Result<()> {
+        verdict.events.iter().try_for_each(|event| self.insert(item, Record::new(self.now, event)?))?;
+        match &verdict.then {
+            Then::Wait { keys, .. } => keys.iter().try_for_each(|key| self.add_wait(key, root)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Appends events that come from outside the item's loop: from a person, the plan or a sweep.
+    pub fn append(&mut self, item: ItemId, events: &[Event]) -> Result<()> {
+        let mut item = self.item(item)?;
+        let seq = item.seq;
+        events.iter().try_for_each(|event| self.insert(&mut item, Record::new(self.now, event)?))?;
+        self.save_seq(&item, seq)
+    }
+
+    fn save_seq(&self, item: &ItemRow, before: i64) -> Result<()> {
+        if item.seq != before {
+            self.execute("UPDATE items SET seq = ? WHERE id = ?", [item.seq, item.id])?;
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, item: &mut ItemRow, record: Record) -> Result<()> {
+        let link = Link { at: record.at, run: &item.run_name, item: &item.name, body: &record.body };
+        let head = self.head.map_or_else(|| self.read_head(), Ok)?.then(&link);
+        self.head = Some(head);
+        let values = params![head.position, item.id, record.at, head.hash, record.body];
+        self.execute("INSERT INTO events (id, item, at, hash, body) VALUES (?, ?, ?, ?, ?)", values)?;
+        item.seq += i64::from(record.is_sequenced());
+        match record.effect {
+            Effect::None => {}
+            Effect::Spent(usage, cost) => self.spent.entry(item.run).or_default().add_call(usage, cost),
+            Effect::Write(id, change) => self.change_write(id, &change, head.stamp(record.at))?,
+            Effect::Finished(ending) => {
+                let status = if ending.reason.is_completion() { "completed" } else { "failed" };
+                let sql = "UPDATE items SET status = ?, reason = ?, detail = ?, reported = 0, wake_at = NULL WHERE id = ?";
+                self.execute(sql, params![status, ending.reason.to_string(), ending.detail, item.id])?;
+            }
+            Effect::Reopened => {
+                self.execute("UPDATE items SET status = 'pending', reason = NULL, detail = NULL WHERE id = ?", [item.id])?;
+            }
+            Effect::UndoRequested => {
+                let sql = "UPDATE items SET status = 'pending', reason = NULL, detail = NULL, wake_at = 0 WHERE id = ?";
+                self.execute(sql, [item.id])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The events of one item, in order.
+    pub fn events_of(&self, item: ItemId) -> Result<Vec<Stored>> {
+        self.all(&format!("{} WHERE item = ? ORDER BY id", Stored::COLUMNS), [item], Stored::from_row)
+    }
+
+    /// Gives `visit` every event of the job, in order.
+    pub fn each_event<E: From<StoreError>>(
+        &self,
+        mut visit: impl FnMut(Stored) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let sql = format!("{} ORDER BY id", Stored::COLUMNS);
+        let mut statement = self.connection.prepare(&sql).map_err(StoreError::from)?;
+        let mut rows = statement.query_map([], Stored::from_row).map_err(StoreError::from)?;
+        rows.try_for_each(|stored| visit(stored.map_err(StoreError::from)?))
+    }
+
+    /// The fold of an item's events.
+    pub fn state_of(&self, item: ItemId) -> Result<State> {
+        let mut state = State::default();
+        for stored in self.events_of(item)? {
+            state.apply(stored.at, stored.event()?);
+        }
+        Ok(state)
+    }
+
+    /// Keeps a setup, and gives the hash that events know it by.
+    pub fn save_setup(&self, setup: &Setup) -> Result<String> {
+        let body = serde_json::to_string(setup)?;
+        let hash = goppi_core::digest(body.as_bytes());
+        self.execute("INSERT OR IGNORE INTO setups VALUES (?, ?)", [&hash, &body])?;
+        Ok(hash)
+    }
+
+    pub fn setup(&self, hash: &str) -> Result<Setup> {
+        let body: Option<String> = self.one("SELECT body FROM setups WHERE hash = ?", [hash], |row| row.get(0))?;
+        Ok(serde_json::from_str(&body.ok_or_else(|| StoreError::Damaged(format!("setup {hash} is missing")))?)?)
+    }
+}

@@ -1,0 +1,139 @@
+//! Which item is driven next. A waiting item is only a row: it holds no slot, task or memory.
+
+use std::collections::VecDeque;
+
+use goppi_core::{Event, ItemId, Millis, Reopening, RunId};
+use rusqlite::params;
+use serde_json::Value;
+
+use super::{ItemRow, Log, Stored, log::Result};
+
+/// A driver's place in its work.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Queue {
+    run: RunId,
+    /// The position of the last item of the plan that was looked at.
+    cursor: i64,
+    /// If set, the only items to take.
+    chosen: Option<VecDeque<ItemId>>,
+    /// How many more items may be begun.
+    allowance: usize,
+    /// Whether it also takes items that were woken for no driver in particular.
+    takes_strays: bool,
+}
+
+/// An item that a driver has taken.
+pub(crate) struct Taken {
+    pub row: ItemRow,
+    pub input: Value,
+    /// Whether it is one of a plan, so that the job's `prompt` applies.
+    pub is_planned: bool,
+    pub events: Vec<Stored>,
+}
+
+/// Why a driver lets go of an unfinished item.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pause {
+    /// Between attempts.
+    Until(Millis),
+    /// On the ledger, and no longer than until the time given.
+    OnLedger(Option<Millis>),
+}
+
+impl Queue {
+    /// The items of `run` that are not completed: all, or the `chosen`, and no more than `limit`.
+    pub fn new(run: RunId, chosen: Option<Vec<ItemId>>, limit: Option<usize>) -> Self {
+        let takes_strays = chosen.is_none() && limit.is_none();
+        Self { run, cursor: i64::MIN, chosen: chosen.map(Into::into), allowance: limit.unwrap_or(usize::MAX), takes_strays }
+    }
+
+    /// Whether every item has been begun. Some may be taken again when they wake.
+    pub fn is_exhausted(&self) -> bool {
+        self.allowance == 0
+    }
+}
+
+/// Who may take an item that has a time to wake: the driver that parked it, or, once a person or the ledger has
+/// woken it, any run if that driver is gone. `?1` is the driver, `?2` whether it takes strays.
+const MAY_WAKE: &str = "status IN ('pending', 'waiting')
+    AND (driver IS ?1 OR (?2 AND wake_at = 0 AND NOT EXISTS (SELECT 1 FROM drivers WHERE drivers.id = driver)))";
+
+impl Log<'_> {
+    /// Takes up to `count` items. Those that have begun come before new ones.
+    pub fn take(&mut self, queue: &mut Queue, count: usize) -> Result<Vec<Taken>> {
+        let sql = format!("SELECT id FROM items INDEXED BY items_to_wake WHERE wake_at <= ?3 AND {MAY_WAKE} ORDER BY wake_at LIMIT ?4");
+        let limit = i64::try_from(count).unwrap_or(i64::MAX);
+        let woken: Vec<ItemId> = self.all(&sql, params![self.driver, queue.takes_strays, self.now, limit], |row| row.get(0))?;
+        let mut taken = woken.into_iter().map(|id| self.claim(id)).collect::<Result<Vec<_>>>()?;
+        while taken.len() < count && !queue.is_exhausted() {
+            let Some(id) = self.next_unbegun(queue)? else {
+                queue.allowance = 0;
+                break;
+            };
+            queue.allowance -= 1;
+            taken.push(self.claim(id)?);
+        }
+        Ok(taken)
+    }
+
+    /// An item that a person had undone is not made again unless it is asked for by name.
+    fn next_unbegun(&self, queue: &mut Queue) -> Result<Option<ItemId>> {
+        if let Some(chosen) = &mut queue.chosen {
+            let sql = "SELECT id FROM items WHERE id = ? AND status NOT IN ('completed', 'running')";
+            while let Some(id) = chosen.pop_front() {
+                if let Some(id) = self.one(sql, [id], |row| row.get(0))? {
+                    return Ok(Some(id));
+                }
+            }
+            return Ok(None);
+        }
+        let sql = "SELECT id, position FROM items WHERE run = ? AND position > ? AND status NOT IN ('completed', 'running')
+                   AND driver IS NOT ? AND reason IS NOT 'undone' ORDER BY position LIMIT 1";
+        let next = self.one(sql, params![queue.run, queue.cursor, self.driver], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        Ok(next.map(|(id, position)| {
+            queue.cursor = position;
+            id
+        }))
+    }
+
+    fn claim(&mut self, id: ItemId) -> Result<Taken> {
+        let mut row = self.item(id)?;
+        if row.status == "failed" {
+            self.append(id, &[Event::Reopened(Reopening::Retry)])?;
+            row = self.item(id)?;
+        }
+        self.execute("UPDATE items SET status = 'running', driver = ?, wake_at = NULL WHERE id = ?", params![self.driver, id])?;
+        let sql = "SELECT input, is_plan FROM items JOIN runs ON runs.id = run WHERE items.id = ?";
+        let (input, is_planned): (String, bool) = self.one(sql, [id], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
+        let events = if row.seq == 0 { Vec::new() } else { self.events_of(id)? };
+        Ok(Taken { row, input: serde_json::from_str(&input)?, is_planned, events })
+    }
+
+    /// Lets go of an item. If the ledger woke it while it was still being driven, it stays awake.
+    pub fn park(&self, item: ItemId, pause: Pause) -> Result<()> {
+        let (status, until) = match pause {
+            Pause::Until(until) => ("pending", Some(until)),
+            Pause::OnLedger(until) => ("waiting", until),
+        };
+        let sql = "UPDATE items SET status = iif(wake_at IS NULL, ?, 'pending'), wake_at = coalesce(wake_at, ?) WHERE id = ?";
+        self.execute(sql, params![status, until, item]).map(drop)
+    }
+
+    /// When the next item that this driver may take wakes.
+    pub fn next_wake(&self, queue: &Queue) -> Result<Option<Millis>> {
+        let sql = format!("SELECT wake_at FROM items INDEXED BY items_to_wake WHERE wake_at IS NOT NULL AND {MAY_WAKE} ORDER BY wake_at LIMIT 1");
+        self.one(&sql, params![self.driver, queue.takes_strays], |row| row.get(0))
+    }
+
+    /// Whether an item that this driver parked still waits on the ledger.
+    pub fn has_waiting(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM waits CROSS JOIN items ON items.id = root WHERE status = 'waiting' AND driver IS ?";
+        Ok(self.one(sql, [self.driver], |_| Ok(()))?.is_some())
+    }
+
+    /// Adds an item that is in no plan.
+    pub fn add_item(&self, run: RunId, name: &str, input: &Value) -> Result<ItemId> {
+        self.execute("INSERT INTO items (run, name, input) VALUES (?, ?, ?)", params![run, name, input.to_string()])?;
+        Ok(self.connection.last_insert_rowid())
+    }
+}

@@ -1,0 +1,99 @@
+-- Format 1. `events` is the record; `items`, `tallies`, `writes`, `totals` and `waits` are kept in step with it.
+
+CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE runs (
+    id            INTEGER PRIMARY KEY,
+    name          TEXT NOT NULL UNIQUE,
+    is_plan       INTEGER NOT NULL, -- 0 for a single question, call or chat
+    began_at      INTEGER NOT NULL,
+    last_at       INTEGER NOT NULL,
+    worked_ms     INTEGER NOT NULL DEFAULT 0,
+    model_calls   INTEGER NOT NULL DEFAULT 0,
+    unpriced      INTEGER NOT NULL DEFAULT 0,
+    cost_usd      REAL NOT NULL DEFAULT 0,
+    input_tokens  INTEGER NOT NULL DEFAULT 0,
+    cached_tokens INTEGER NOT NULL DEFAULT 0,
+    output_tokens INTEGER NOT NULL DEFAULT 0
+);
+
+-- The skill, tools and output schema that contexts start with, by the SHA-256 of `body`.
+CREATE TABLE setups (hash TEXT PRIMARY KEY, body TEXT NOT NULL);
+
+CREATE TABLE items (
+    id       INTEGER PRIMARY KEY,
+    run      INTEGER NOT NULL,
+    name     TEXT NOT NULL,
+    position INTEGER,                   -- its line in the plan; NULL if it is not in the plan
+    input    TEXT NOT NULL,
+    status   TEXT NOT NULL DEFAULT 'pending',
+    seq      INTEGER NOT NULL DEFAULT 0, -- how many events its drivers have appended
+    driver   INTEGER,                   -- the last one that took it
+    wake_at  INTEGER,                   -- when to take it again; 0 if the ledger or a person woke it
+    reason   TEXT,
+    detail   TEXT,
+    report   TEXT,
+    reported INTEGER NOT NULL DEFAULT 0, -- whether the report holds its latest answer
+    mirrored TEXT,                      -- the status that plan.json is known to give it
+    UNIQUE (run, name)
+);
+CREATE INDEX items_in_order ON items (run, position) WHERE position IS NOT NULL;
+CREATE INDEX items_to_wake ON items (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX items_running ON items (driver) WHERE status = 'running';
+CREATE INDEX items_failed ON items (run, reason) WHERE reason != 'completed';
+
+CREATE TABLE tallies (run INTEGER, status TEXT, count INTEGER NOT NULL, PRIMARY KEY (run, status)) WITHOUT ROWID;
+CREATE TRIGGER tally_new AFTER INSERT ON items WHEN new.position IS NOT NULL BEGIN
+    UPDATE tallies SET count = count + 1 WHERE run = new.run AND status = new.status;
+END;
+CREATE TRIGGER tally_moved AFTER UPDATE OF status, position ON items
+WHEN old.status != new.status OR (old.position IS NULL) != (new.position IS NULL) BEGIN
+    UPDATE tallies SET count = count - 1 WHERE run = old.run AND status = old.status AND old.position IS NOT NULL;
+    UPDATE tallies SET count = count + 1 WHERE run = new.run AND status = new.status AND new.position IS NOT NULL;
+END;
+
+-- Whose each report file is, by its path as a file system that ignores case sees it.
+CREATE TABLE reports (folded TEXT PRIMARY KEY, name TEXT NOT NULL, run INTEGER NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE events (
+    id   INTEGER PRIMARY KEY,
+    item INTEGER NOT NULL,
+    at   INTEGER NOT NULL,
+    hash BLOB NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX events_of_item ON events (item);
+
+-- The processes that may be driving items. Each holds a lock on a file of its number.
+CREATE TABLE drivers (id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER);
+
+CREATE TABLE writes (
+    item     INTEGER NOT NULL,
+    call     INTEGER NOT NULL,
+    undo     INTEGER NOT NULL,
+    root     INTEGER NOT NULL,
+    server   TEXT NOT NULL,
+    tool     TEXT NOT NULL,
+    key      TEXT NOT NULL,
+    status   TEXT NOT NULL,
+    question TEXT,
+    notified TEXT,    -- the question that [notify] was last told of
+    driver   INTEGER, -- the last one that changed it
+    entry    TEXT NOT NULL,
+    UNIQUE (item, call, undo)
+);
+CREATE INDEX writes_by_key ON writes (server, tool, key);
+CREATE INDEX writes_by_root ON writes (root);
+CREATE INDEX writes_by_question ON writes (question) WHERE question IS NOT NULL;
+CREATE INDEX writes_open ON writes (status) WHERE status IN ('proposed', 'in_doubt', 'sending');
+
+CREATE TABLE totals (
+    run INTEGER, server TEXT, tool TEXT, count INTEGER NOT NULL, amount REAL NOT NULL,
+    PRIMARY KEY (run, server, tool)
+) WITHOUT ROWID;
+
+CREATE TABLE waits (server TEXT, tool TEXT, key TEXT, root INTEGER, PRIMARY KEY (server, tool, key, root)) WITHOUT ROWID;
+CREATE INDEX waits_by_root ON waits (root);
+
+-- What the keys and amounts in `writes` were rendered with.
+CREATE TABLE rules (server TEXT, tool TEXT, fingerprint TEXT NOT NULL, PRIMARY KEY (server, tool)) WITHOUT ROWID;

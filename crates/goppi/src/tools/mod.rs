@@ -1,0 +1,102 @@
+//! A job's tools: its servers and Rust functions, and which of them an agent may use under which rules.
+
+mod catalog;
+mod draft;
+mod function;
+mod grant;
+mod write_rule;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::future::join_all;
+use goppi_core::{Args, Target, ToolFault, ToolReply};
+
+pub use self::function::Function;
+pub(crate) use self::{
+    catalog::{Catalog, Listed},
+    grant::Grant,
+};
+use crate::{
+    Error, Job,
+    mcp::{CallError, Host, Server, ToolCall},
+    store::Store,
+};
+
+/// The server name under which a job's Rust functions are listed.
+const FUNCTIONS: &str = "rust";
+
+/// One call of a tool.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub target: &'a Target,
+    pub args: &'a Args,
+    pub timeout: Duration,
+    pub is_write: bool,
+}
+
+/// The connections to a job's tools.
+pub(crate) struct Toolbox {
+    servers: BTreeMap<String, Server>,
+    functions: BTreeMap<String, Function>,
+}
+
+impl Toolbox {
+    /// Connects to all of the job's servers at once.
+    pub async fn connect(job: &Job) -> Result<Self, Error> {
+        if !job.functions.is_empty() && job.file.servers.contains_key(FUNCTIONS) {
+            return Err(job.source.at("servers").at(FUNCTIONS).error("that name is the Rust functions'", "rename the server"));
+        }
+        let host = Host { job_dir: job.dir.clone(), state_dir: Store::prepare_dir(&job.dir)?, vars: job.vars.clone() };
+        let connected = join_all(job.file.servers.iter().map(|(name, config)| Server::connect(name, config, &host))).await;
+        let functions = job.functions.iter().map(|function| (function.name().to_owned(), function.clone())).collect();
+        let (mut toolbox, mut failure) = (Self { servers: BTreeMap::new(), functions }, None);
+        for (name, server) in job.file.servers.keys().zip(connected) {
+            match server {
+                Ok(server) => drop(toolbox.servers.insert(name.clone(), server)),
+                Err(error) => failure = failure.or(Some(Error::Service { message: error.message, hint: error.hint })),
+            }
+        }
+        match failure {
+            Some(error) => {
+                toolbox.close().await;
+                Err(error)
+            }
+            None => Ok(toolbox),
+        }
+    }
+
+    pub fn server_names(&self) -> Vec<String> {
+        self.servers.keys().cloned().chain([FUNCTIONS.to_owned()]).collect()
+    }
+
+    /// Every tool that there is, allowed or not.
+    pub fn catalog(&self) -> Catalog {
+        let remote = self.servers.iter().flat_map(|(name, server)| {
+            server.tools().iter().map(|tool| Listed::remote(name, tool)).collect::<Vec<_>>()
+        });
+        Catalog::new(remote.chain(self.functions.values().map(|function| function.listed(FUNCTIONS))))
+    }
+
+    /// Makes the call, once. An error means that it never left, and that the operator must act.
+    pub async fn call(&self, request: Request<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
+        let Request { target, args, timeout, is_write } = request;
+        let timed_out = || ToolFault::NoReply(format!("{} timed out after {timeout:?}", target.tool));
+        let Some(server) = self.servers.get(&target.server) else {
+            return Ok(match self.functions.get(&target.tool).filter(|_| target.server == FUNCTIONS) {
+                Some(function) => tokio::time::timeout(timeout, function.call(args)).await.unwrap_or_else(|_| Err(timed_out())),
+                None => Err(ToolFault::NotSent(format!("the job no longer has {target}"))),
+            });
+        };
+        Ok(match server.call(ToolCall { tool: &target.tool, args, timeout, is_write }).await {
+            Ok(output) => Ok(ToolReply { text: output.text, structured: output.structured, images: output.images, is_error: output.is_error }),
+            Err(CallError::NotSent { message }) => Err(ToolFault::NotSent(message)),
+            Err(CallError::TimedOut) => Err(timed_out()),
+            Err(CallError::Lost { message }) => Err(ToolFault::NoReply(message)),
+            Err(CallError::Unavailable { message, hint }) => return Err(Error::Service { message, hint }),
+        })
+    }
+
+    pub async fn close(&self) {
+        join_all(self.servers.values().map(Server::close)).await;
+    }
+}
