@@ -72,7 +72,13 @@ pub enum Event {
         resume_at: Millis,
     },
     /// The item's writes are to be reversed, after which it fails.
-    Undoing(Ending),
+    Undoing {
+        /// How it fails then.
+        ending: Ending,
+        /// The person who asked for it, if one did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+    },
     /// The item completed or failed.
     Finished(Ending),
     /// The item is to run again.
@@ -89,7 +95,7 @@ impl Event {
         match self {
             Self::Write { change, .. } => change.needs_sync(),
             Self::Finished(ending) => ending.reason.is_completion(),
-            Self::Undoing(ending) => ending.reason == Reason::Undone,
+            Self::Undoing { by, .. } => by.is_some(),
             _ => false,
         }
     }

@@ -74,6 +74,7 @@ pub struct State {
     /// Whether the context tells of writes that have since been reversed.
     context_is_stale: bool,
     next_call: u32,
+    replies: u32,
 }
 
 impl State {
@@ -111,7 +112,7 @@ impl State {
                 self.begin_attempt(Attempt { number: self.attempt.number + 1, resume_at, ..Attempt::default() });
                 self.phase = if ending.reason.is_transient() { Phase::Working } else { Phase::Fresh };
             }
-            Event::Undoing(ending) => {
+            Event::Undoing { ending, by: _ } => {
                 self.context_is_stale = true;
                 self.phase = Phase::Undoing { ending, since: at };
             }
@@ -150,6 +151,11 @@ impl State {
         self.context.calls.get(index as usize).map(|state| &state.call)
     }
 
+    /// How many replies the item has had in its whole life.
+    pub fn turn(&self) -> u32 {
+        self.replies
+    }
+
     /// Whether its writes are being reversed.
     pub fn is_undoing(&self) -> bool {
         matches!(self.phase, Phase::Undoing { .. })
@@ -175,6 +181,7 @@ impl State {
     fn take_reply(&mut self, reply: Reply, ms: Millis) {
         self.attempt.spent = self.spent().saturating_add(ms);
         self.attempt.turns += 1;
+        self.replies += 1;
         self.context.latest = self.context.calls.len();
         for call in &reply.calls {
             let (number, call) = (self.next_call, call.clone());

@@ -36,10 +36,10 @@ pub(crate) enum Durability {
     Unsynced,
 }
 
-/// Puts `content` at `path` in one step, making its folders as needed. One caller per folder at a time.
+/// Puts `content` at `path` in one step, making its folders as needed. For each durability, one caller at a time.
 pub(crate) fn replace(path: &Path, content: &[u8], durability: Durability) -> Result<(), Error> {
-    let unfinished = path.with_file_name(UNFINISHED);
-    let folder = path.parent().unwrap_or(Path::new("."));
+    let unfinished = path.with_file_name(UNFINISHED).with_extension(if durability == Durability::Synced { "1" } else { "0" });
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let write = || {
         let mut file = match File::create(&unfinished) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {

@@ -1,8 +1,34 @@
 //! Runs an LLM agent over every item of a plan, and sees the job through.
+//!
+//! A [`Job`] says what to do, [`run`] does whatever of it is not done yet, and [`Records`] tell what happened.
+//! Every step is recorded in the job's `.goppi` folder, so calling `run` again after a crash goes on where it stopped.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/rust_tool.rs")]
+//! ```
 
+mod error;
+mod files;
 pub mod http;
-pub mod vars;
-
+mod items;
+mod job;
 pub mod mcp;
-
 pub mod model;
+mod run;
+mod store;
+mod tools;
+pub mod vars;
+mod view;
+
+pub use error::Error;
+pub use goppi_core::{
+    Ending, Outcome as CallOutcome, Reason,
+    ledger::{Decision, Status as WriteState},
+};
+pub use job::{JOB_FILE, Job, with_dotenv};
+pub use run::{Approver, Options, Outcome, Progress, Summary, Watcher, ask, run, undo};
+pub use store::{Break, Counts, STATE_DIR, Spending, StoreError, Verified};
+pub use tokio_util::sync::CancellationToken;
+pub use tools::Function;
+pub use vars::Vars;
+pub use view::{Approval, Failure, Line, Records, Status, Story, Write};

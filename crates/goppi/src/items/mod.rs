@@ -49,15 +49,13 @@ pub(crate) fn load(job: &Job, log: &mut Log<'_>, run: RunId, run_name: &str) -> 
         }
         Some(Items::File(name)) => {
             let path = job::shown(job.dir.join(name));
-            let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-            if extension == "json" {
-                loaded.mirror = Some(path.clone());
-                if !path.exists() && PlanJson::restore(&path, log, run)? {
-                    return Ok(loaded);
-                }
+            loaded.mirror = plan_json_path(job);
+            // The mirror writes it again.
+            if loaded.mirror.is_some() && !path.exists() && log.counts(run)?.total > 0 {
+                return Ok(loaded);
             }
             let text = job::read_named(&job.dir, name, &place)?;
-            let rows = if extension == "json" { PlanJson::parse(&path, &text)?.rows()? } else { lines(&text) };
+            let rows = if loaded.mirror.is_some() { PlanJson::parse(&path, &text)?.rows()? } else { lines(&text) };
             (Some(path), rows)
         }
     };
@@ -80,6 +78,13 @@ pub(crate) fn load(job: &Job, log: &mut Log<'_>, run: RunId, run_name: &str) -> 
     }
     import.finish()?;
     Ok(loaded)
+}
+
+/// The job's `plan.json`, if its items come from one.
+pub(crate) fn plan_json_path(job: &Job) -> Option<PathBuf> {
+    let Some(Items::File(name)) = &job.file.items else { return None };
+    let path = job::shown(job.dir.join(name));
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")).then_some(path)
 }
 
 fn lines(text: &str) -> Vec<Row> {

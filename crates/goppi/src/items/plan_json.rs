@@ -69,20 +69,12 @@ impl<'a> PlanJson<'a> {
         self.entries.into_iter().map(row).collect()
     }
 
-    /// Writes the run's plan as the store has it, if it has one.
-    pub fn restore(path: &Path, log: &Log<'_>, run: RunId) -> Result<bool, Error> {
+    /// Writes the run's plan as the store has it.
+    pub fn restore(path: &Path, log: &Log<'_>, run: RunId) -> Result<(), Error> {
         let marks = log.marks(run, false)?;
-        if marks.is_empty() {
-            return Ok(false);
-        }
-        Self::write_anew(path, &marks)?;
-        log.set_mirrored(run, &marks)?;
-        Ok(true)
-    }
-
-    pub fn write_anew(path: &Path, marks: &[(String, Mark)]) -> Result<(), Error> {
         let plan: Map<_, _> = marks.iter().map(|(name, mark)| (name.clone(), mark.as_str().into())).collect();
-        files::replace(path, format!("{:#}\n", Value::Object(plan)).as_bytes(), Durability::Synced)
+        files::replace(path, format!("{:#}\n", Value::Object(plan)).as_bytes(), Durability::Synced)?;
+        Ok(log.set_mirrored(run, &marks)?)
     }
 
     /// Sets these statuses in the file as it is now, so that edits made meanwhile stay. It is synced, since an old

@@ -230,6 +230,13 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
+impl JobFile {
+    /// Every `[tools.write.NAME]` table.
+    pub fn write_files(&self) -> impl Iterator<Item = (&String, &WriteFile)> {
+        self.tools.iter().flat_map(|tools| &tools.write)
+    }
+}
+
 impl LimitsFile {
     pub fn concurrency(&self) -> usize {
         self.concurrency.map_or(32, |count| count.get() as usize)

@@ -42,6 +42,13 @@ impl Log<'_> {
         self.entries(sql, [])
     }
 
+    /// How many entries are proposed, and how many are in doubt.
+    pub fn count_open(&self) -> Result<(u64, u64)> {
+        let sql = "SELECT total(status = 'proposed'), total(status = 'in_doubt') FROM writes
+                   WHERE status IN ('proposed', 'in_doubt', 'sending')";
+        Ok(self.one(sql, [], |row| Ok((row.get::<_, f64>(0)? as u64, row.get::<_, f64>(1)? as u64)))?.unwrap_or_default())
+    }
+
     /// The open entries that an item waits on.
     pub fn awaited_by(&self, root: ItemId) -> Result<Vec<Entry>> {
         let sql = "SELECT entry FROM waits CROSS JOIN writes INDEXED BY writes_by_key USING (server, tool, key)

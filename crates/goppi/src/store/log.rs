@@ -33,6 +33,8 @@ pub(crate) struct ItemRow {
     pub name: String,
     pub run: RunId,
     pub run_name: String,
+    /// Whether its run is one of the plan, so that the job's `prompt` applies.
+    pub is_planned: bool,
     pub status: String,
     pub seq: i64,
 }
@@ -106,9 +108,10 @@ impl<'c> Log<'c> {
     }
 
     pub fn item(&self, id: ItemId) -> Result<ItemRow> {
-        let sql = "SELECT items.name, run, runs.name, status, seq FROM items JOIN runs ON runs.id = run WHERE items.id = ?";
+        let sql = "SELECT items.name, run, runs.name, is_plan, status, seq FROM items JOIN runs ON runs.id = run
+                   WHERE items.id = ?";
         let row = self.one(sql, [id], |row| {
-            Ok(ItemRow { id, name: row.get(0)?, run: row.get(1)?, run_name: row.get(2)?, status: row.get(3)?, seq: row.get(4)? })
+            Ok(ItemRow { id, name: row.get(0)?, run: row.get(1)?, run_name: row.get(2)?, is_planned: row.get(3)?, status: row.get(4)?, seq: row.get(5)? })
         })?;
         row.ok_or_else(|| StoreError::Damaged(format!("item {id} is missing")))
     }
@@ -185,7 +188,17 @@ impl<'c> Log<'c> {
 
     /// The events of one item, in order.
     pub fn events_of(&self, item: ItemId) -> Result<Vec<Stored>> {
-        self.all(&format!("{} WHERE item = ? ORDER BY id", Stored::COLUMNS), [item], Stored::from_row)
+        self.events_before(item, i64::MAX)
+    }
+
+    pub fn events_before(&self, item: ItemId, position: i64) -> Result<Vec<Stored>> {
+        self.all(&format!("{} WHERE item = ? AND id < ? ORDER BY id", Stored::COLUMNS), [item, position], Stored::from_row)
+    }
+
+    /// An item's data.
+    pub fn input(&self, item: ItemId) -> Result<serde_json::Value> {
+        let text: Option<String> = self.one("SELECT input FROM items WHERE id = ?", [item], |row| row.get(0))?;
+        Ok(serde_json::from_str(&text.unwrap_or_default())?)
     }
 
     /// Gives `visit` every event of the job, in order.

@@ -137,16 +137,25 @@ impl Store {
     pub fn open(job_dir: &Path) -> Result<Self, Error> {
         let dir = job_dir.join(STATE_DIR);
         let file = dir.join(FILE);
-        Self::at(if file.exists() { Connection::open(file)? } else { Connection::open_in_memory()? }, dir)
+        if file.exists() { Self::at(Connection::open(file)?, dir) } else { Self::temporary() }
     }
 
     /// A copy of the job's store, for a dry run to work on. The caller holds the [`RunLock`].
     pub fn scratch_copy(job_dir: &Path) -> Result<Self, Error> {
         let dir = Self::prepare_dir(job_dir)?;
         Self::remove_scratch_copy(job_dir);
-        let copy = dir.join(DRY_RUN_FILE);
-        Self::open(job_dir)?.connection.execute("VACUUM INTO ?", [copy.to_string_lossy()])?;
-        Self::at(Connection::open(copy)?, dir)
+        Self::open(job_dir)?.connection.execute("VACUUM INTO ?", [dir.join(DRY_RUN_FILE).to_string_lossy()])?;
+        Self::open_scratch_copy(job_dir)
+    }
+
+    pub fn open_scratch_copy(job_dir: &Path) -> Result<Self, Error> {
+        let dir = job_dir.join(STATE_DIR);
+        Self::at(Connection::open(dir.join(DRY_RUN_FILE))?, dir)
+    }
+
+    /// An empty store that is gone when it is dropped.
+    pub fn temporary() -> Result<Self, Error> {
+        Self::at(Connection::open("")?, PathBuf::new())
     }
 
     pub fn remove_scratch_copy(job_dir: &Path) {
@@ -161,7 +170,7 @@ impl Store {
         // Without `fullfsync`, macOS leaves synced data in the drive's cache.
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;
-             PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432; PRAGMA temp_store = MEMORY",
+             PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432",
         )?;
         migrate(&mut connection)?;
         Ok(Self { connection, dir, is_synced: false, driver: None })
@@ -190,6 +199,13 @@ impl Store {
         log.finish()?;
         transaction.commit().map_err(StoreError::from)?;
         Ok(value)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // If this fails, the next command's sweep does the same.
+        let _ = self.end_driving();
     }
 }
 

@@ -188,6 +188,11 @@ impl Log<'_> {
         self.all(&sql, params![run, only_news], |row| Ok((row.get(0)?, Mark::of(row.get_ref(1)?.as_str()?))))
     }
 
+    /// Whether `plan.json` shows this run.
+    pub fn mirrors(&self, run: RunId) -> Result<bool> {
+        Ok(self.meta(MIRRORED_RUN)? == Some(run.to_string()))
+    }
+
     /// Notes that `plan.json` now shows these marks.
     pub fn set_mirrored(&self, run: RunId, marks: &[(String, Mark)]) -> Result<()> {
         for (name, mark) in marks {

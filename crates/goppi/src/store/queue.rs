@@ -26,8 +26,6 @@ pub(crate) struct Queue {
 pub(crate) struct Taken {
     pub row: ItemRow,
     pub input: Value,
-    /// Whether it is one of a plan, so that the job's `prompt` applies.
-    pub is_planned: bool,
     pub events: Vec<Stored>,
 }
 
@@ -58,6 +56,10 @@ impl Queue {
 const MAY_WAKE: &str = "status IN ('pending', 'waiting')
     AND (driver IS ?1 OR (?2 AND wake_at = 0 AND NOT EXISTS (SELECT 1 FROM drivers WHERE drivers.id = driver)))";
 
+/// The items that the driver `?1` has yet to take, and that no other living driver has in hand.
+const UNBEGUN: &str = "status NOT IN ('completed', 'running') AND driver IS NOT ?1
+    AND NOT EXISTS (SELECT 1 FROM drivers WHERE drivers.id = driver)";
+
 impl Log<'_> {
     /// Takes up to `count` items. Those that have begun come before new ones.
     pub fn take(&mut self, queue: &mut Queue, count: usize) -> Result<Vec<Taken>> {
@@ -79,17 +81,19 @@ impl Log<'_> {
     /// An item that a person had undone is not made again unless it is asked for by name.
     fn next_unbegun(&self, queue: &mut Queue) -> Result<Option<ItemId>> {
         if let Some(chosen) = &mut queue.chosen {
-            let sql = "SELECT id FROM items WHERE id = ? AND status NOT IN ('completed', 'running')";
+            let sql = format!("SELECT id FROM items WHERE id = ?2 AND {UNBEGUN}");
             while let Some(id) = chosen.pop_front() {
-                if let Some(id) = self.one(sql, [id], |row| row.get(0))? {
+                if let Some(id) = self.one(&sql, params![self.driver, id], |row| row.get(0))? {
                     return Ok(Some(id));
                 }
             }
             return Ok(None);
         }
-        let sql = "SELECT id, position FROM items WHERE run = ? AND position > ? AND status NOT IN ('completed', 'running')
-                   AND driver IS NOT ? AND reason IS NOT 'undone' ORDER BY position LIMIT 1";
-        let next = self.one(sql, params![queue.run, queue.cursor, self.driver], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let sql = format!(
+            "SELECT id, position FROM items INDEXED BY items_in_order
+             WHERE run = ?2 AND position > ?3 AND {UNBEGUN} AND reason IS NOT 'undone' ORDER BY position LIMIT 1"
+        );
+        let next = self.one(&sql, params![self.driver, queue.run, queue.cursor], |row| Ok((row.get(0)?, row.get(1)?)))?;
         Ok(next.map(|(id, position)| {
             queue.cursor = position;
             id
@@ -103,10 +107,13 @@ impl Log<'_> {
             row = self.item(id)?;
         }
         self.execute("UPDATE items SET status = 'running', driver = ?, wake_at = NULL WHERE id = ?", params![self.driver, id])?;
-        let sql = "SELECT input, is_plan FROM items JOIN runs ON runs.id = run WHERE items.id = ?";
-        let (input, is_planned): (String, bool) = self.one(sql, [id], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
         let events = if row.seq == 0 { Vec::new() } else { self.events_of(id)? };
-        Ok(Taken { row, input: serde_json::from_str(&input)?, is_planned, events })
+        Ok(Taken { row, input: self.input(id)?, events })
+    }
+
+    /// Keeps a woken item for this driver while it lives.
+    pub fn reserve(&self, item: ItemId) -> Result<()> {
+        self.execute("UPDATE items SET driver = ?, wake_at = 0 WHERE id = ?", params![self.driver, item]).map(drop)
     }
 
     /// Lets go of an item. If the ledger woke it while it was still being driven, it stays awake.

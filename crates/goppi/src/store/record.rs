@@ -1,7 +1,7 @@
 //! Events made ready for the store, so that its one thread spends no time encoding them.
 
 use goppi_core::{
-    Ending, Event, ItemId, Millis, Reason, Usage,
+    Ending, Event, ItemId, Millis, Usage,
     ledger::{Change, Consult, WriteId},
 };
 
@@ -31,7 +31,7 @@ impl Record {
             Event::Write { id, change } => Effect::Write(*id, Box::new(change.clone())),
             Event::Finished(ending) => Effect::Finished(ending.clone()),
             Event::Reopened(_) => Effect::Reopened,
-            Event::Undoing(ending) if ending.reason == Reason::Undone => Effect::UndoRequested,
+            Event::Undoing { by: Some(_), .. } => Effect::UndoRequested,
             _ => Effect::None,
         };
         Ok(Self { at, body: serde_json::to_string(event)?, effect, needs_sync: event.needs_sync() })

@@ -100,16 +100,19 @@ impl Log<'_> {
     /// Begins or resumes the run with this name as the driver's own.
     pub fn enter_run(&self, name: &str, is_plan: bool) -> Result<RunId> {
         let sql = "INSERT INTO runs (name, is_plan, began_at, last_at) VALUES (?1, ?2, ?3, ?3)
-                   ON CONFLICT DO UPDATE SET last_at = ?3 RETURNING id";
+                   ON CONFLICT DO UPDATE SET last_at = ?3, is_plan = ?2 RETURNING id";
         let id = self.connection.query_row(sql, params![name, is_plan, self.now], |row| row.get(0))?;
         for status in ["pending", "running", "waiting", "completed", "failed"] {
             self.execute("INSERT OR IGNORE INTO tallies VALUES (?, ?, 0)", params![id, status])?;
         }
         self.execute("UPDATE drivers SET run = ? WHERE id = ?", params![id, self.driver])?;
-        if is_plan {
-            self.set_meta(LATEST, name)?;
-        }
         Ok(id)
+    }
+
+    /// As [`enter_run`](Self::enter_run), for a run of the plan, which becomes the latest.
+    pub fn enter_plan_run(&self, name: &str) -> Result<RunId> {
+        self.set_meta(LATEST, name)?;
+        self.enter_run(name, true)
     }
 
     /// A name such as `ask-3` that no run has.
@@ -168,6 +171,11 @@ impl Log<'_> {
     /// The item with this name in `run`.
     pub fn find_item(&self, run: RunId, name: &str) -> Result<Option<ItemId>> {
         self.one("SELECT id FROM items WHERE run = ? AND name = ?", params![run, name], |row| row.get(0))
+    }
+
+    /// The item with this name in the plan of `run`.
+    pub fn find_planned_item(&self, run: RunId, name: &str) -> Result<Option<ItemId>> {
+        self.one("SELECT id FROM items WHERE run = ? AND name = ? AND position IS NOT NULL", params![run, name], |row| row.get(0))
     }
 
     /// The item with this name in the newest run that has one.

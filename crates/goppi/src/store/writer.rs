@@ -102,5 +102,4 @@ fn serve(mut store: Store, messages: &mpsc::Receiver<Message>) {
             swept = Instant::now();
         }
     }
-    let _ = store.end_driving();
 }

@@ -1,0 +1,110 @@
+//! Bringing each question to people as it starts to wait: to the approver at hand, and to `[notify]`.
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::{Approver, Progress, notify::Notifier, session::Session};
+use crate::{
+    Approval, Error,
+    store::StoreError,
+    view::{decide, open_approval},
+};
+
+/// After this many failures in a row, the rest is left to the next run.
+const NOTIFY_FAILURES: u32 = 3;
+
+/// Takes the names of questions.
+pub(super) struct Desk {
+    raised: Mutex<HashSet<String>>,
+    to_approver: Option<UnboundedSender<String>>,
+    to_notify: Option<UnboundedSender<String>>,
+    unanswered: Arc<AtomicUsize>,
+}
+
+impl Desk {
+    /// The desk, the work of asking, and the work of notifying. Each ends once the desk is dropped and it has caught up.
+    pub fn new(session: &Arc<Session>) -> (Self, impl Future<Output = Result<(), Error>> + use<>, impl Future<Output = Result<(), Error>> + use<>) {
+        let is_real = !session.options.dry_run;
+        let approver = session.options.approver.clone().filter(|_| is_real);
+        let notifier = Notifier::of(&session.job).filter(|_| is_real);
+        let ((to_approver, asked), (to_notify, told)) = (unbounded_channel(), unbounded_channel());
+        let desk = Self {
+            raised: Mutex::default(),
+            to_approver: approver.is_some().then_some(to_approver),
+            to_notify: notifier.is_some().then_some(to_notify),
+            unanswered: Arc::default(),
+        };
+        let asking = ask_each(Arc::clone(session), approver, asked, Arc::clone(&desk.unanswered));
+        (desk, asking, notify_each(Arc::clone(session), notifier, told))
+    }
+
+    pub fn raise(&self, question: String) {
+        let has_listeners = self.to_approver.is_some() || self.to_notify.is_some();
+        if !has_listeners || !self.raised.lock().unwrap_or_else(PoisonError::into_inner).insert(question.clone()) {
+            return;
+        }
+        if let Some(approver) = &self.to_approver {
+            self.unanswered.fetch_add(1, Ordering::SeqCst);
+            let _ = approver.send(question.clone());
+        }
+        let _ = self.to_notify.as_ref().map(|notify| notify.send(question));
+    }
+
+    /// Whether the approver has questions yet to answer.
+    pub fn is_asking(&self) -> bool {
+        self.unanswered.load(Ordering::SeqCst) > 0
+    }
+}
+
+async fn ask_each(
+    session: Arc<Session>,
+    approver: Option<Arc<dyn Approver>>,
+    mut questions: UnboundedReceiver<String>,
+    unanswered: Arc<AtomicUsize>,
+) -> Result<(), Error> {
+    while let Some((question, approver)) = questions.recv().await.zip(approver.as_ref()) {
+        let approval: Option<Approval> = session.writer.run(false, move |log| open_approval(log, &question)).await?;
+        if let Some(approval) = approval
+            && let Some(decision) = approver.decide(&approval).await
+        {
+            let by = approver.name();
+            let decided = session.writer.run(true, move |log| match decide(log, &approval.id, decision, &by) {
+                Err(Error::Store(error)) => Err(error),
+                refused => Ok(refused.err()),
+            });
+            if let Some(refusal) = decided.await? {
+                session.options.tell(Progress::Notice(&format!("nothing was changed: {refusal}")));
+            }
+        }
+        unanswered.fetch_sub(1, Ordering::SeqCst);
+    }
+    Ok(())
+}
+
+async fn notify_each(session: Arc<Session>, notifier: Option<Notifier>, mut questions: UnboundedReceiver<String>) -> Result<(), Error> {
+    let mut failures = 0;
+    while let Some((question, notifier)) = questions.recv().await.zip(notifier.as_ref()).filter(|_| failures < NOTIFY_FAILURES) {
+        let untold = session.writer.run(false, move |log| {
+            if log.was_notified(&question)? { Ok::<_, StoreError>(None) } else { open_approval(log, &question) }
+        });
+        let Some(approval) = untold.await? else { continue };
+        match notifier.tell(&approval).await {
+            Ok(()) => {
+                failures = 0;
+                session.writer.run(false, move |log| log.mark_notified(&approval.id)).await?;
+            }
+            Err(why) => {
+                failures += 1;
+                session.options.tell(Progress::Notice(&format!("[notify] failed, and the next run tries again: {why}")));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,246 @@
+//! Running a job: over its plan, on a single question, or to undo an item. All three use the one driver.
+
+mod desk;
+mod driver;
+mod mirror;
+mod notify;
+mod options;
+mod reports;
+mod scheduler;
+mod session;
+#[cfg(test)]
+mod simulation;
+
+use std::sync::Arc;
+
+use goppi_core::{Ending, Event, ItemId, Reason, RunId};
+use tokio_util::sync::CancellationToken;
+
+pub use self::options::{Approver, Options, Outcome, Progress, Summary, Watcher};
+use self::{
+    desk::Desk,
+    mirror::Mirror,
+    reports::Reports,
+    scheduler::{Crew, Worked},
+    session::{Needs, Session},
+};
+use crate::{
+    Error, Job, Story, items,
+    store::{Queue, RunLock, Store},
+    view,
+};
+
+const FIRST_RUN: &str = "default";
+const LONGEST_RUN_NAME: usize = 100;
+
+/// Runs the items of a job that are not completed, going on from wherever an earlier call stopped.
+///
+/// An item that fails is part of the [`Summary`]. An error is something that the operator must act on, such as a bad
+/// key; it fails no item.
+pub async fn run(job: impl Into<Arc<Job>>, options: Options) -> Result<Summary, Error> {
+    let job = job.into();
+    let _lock = RunLock::take(&job.dir)?.ok_or_else(|| {
+        Error::request("this job is already running", "follow it with `goppi status`, or stop it and run again")
+    })?;
+    let summary = run_locked(&job, &options).await;
+    if options.dry_run {
+        Store::remove_scratch_copy(&job.dir);
+    }
+    summary
+}
+
+async fn run_locked(job: &Arc<Job>, options: &Options) -> Result<Summary, Error> {
+    let (for_job, for_options) = (Arc::clone(job), options.clone());
+    let (store, plan, has_work) = blocking(move || prepare(&for_job, &for_options)).await?;
+    let reopen = || if options.dry_run { Store::open_scratch_copy(&job.dir) } else { Store::open(&job.dir) };
+    let sat = if has_work { sit(job, options, store, &plan, Needs::ModelAndTools).await } else { Ok(Sitting::default()) };
+
+    let mut store = reopen()?;
+    let mirrored = plan.mirror.as_ref().map_or(Ok(()), |mirror| mirror.update(&mut store));
+    let Sitting { worked, first_report } = sat?;
+    mirrored?;
+    let status = store.read(|log| view::status(log, Some(&plan.name)))?;
+    let is_whole_plan = options.only.is_empty() && options.limit.is_none();
+    let outcome = match worked.outcome(options) {
+        Outcome::Completed if is_whole_plan && status.items.failed > 0 => Outcome::Failed,
+        Outcome::Completed if is_whole_plan && status.items.completed < status.items.total => Outcome::Waiting,
+        outcome => outcome,
+    };
+    Ok(Summary { outcome, status, finished: worked.completed + worked.failed, first_report })
+}
+
+/// The work of one sitting.
+struct Plan {
+    run: RunId,
+    name: String,
+    queue: Queue,
+    writes_reports: bool,
+    mirror: Option<Mirror>,
+}
+
+/// Loads the plan and mends the files that mirror it. Also gives whether any item is left to drive.
+fn prepare(job: &Job, options: &Options) -> Result<(Store, Plan, bool), Error> {
+    let is_usable = |name: &String| !name.trim().is_empty() && name.chars().count() <= LONGEST_RUN_NAME && !name.contains(char::is_control);
+    if !options.name.iter().all(is_usable) {
+        return Err(Error::request("that is not a usable name for a run", format!("give one line of 1 to {LONGEST_RUN_NAME} characters")));
+    }
+    let mut store = if options.dry_run { Store::scratch_copy(&job.dir)? } else { Store::create(&job.dir)? };
+    store.begin_driving()?;
+    let (plan, copies) = store.write(false, |log| {
+        let latest = log.run(None)?.map(|run| run.name);
+        let name = options.name.clone().or(latest).unwrap_or_else(|| FIRST_RUN.to_owned());
+        let run = log.enter_plan_run(&name)?;
+        let loaded = items::load(job, log, run, &name)?;
+        let chosen = options.only.iter().map(|id| view::planned_item(log, run, id)).collect::<Result<Vec<_>, _>>()?;
+        let queue = Queue::new(run, (!chosen.is_empty()).then_some(chosen), options.limit);
+        let mirror = loaded.mirror.filter(|_| !options.dry_run).map(|path| Mirror { path, run });
+        Ok::<_, Error>((Plan { run, name, queue, writes_reports: !options.dry_run, mirror }, loaded.copies))
+    })?;
+    if copies > 0 {
+        options.tell(Progress::Notice(&format!("rows that are exact copies of earlier ones run once: {copies} left out")));
+    }
+    if let Some(mirror) = &plan.mirror {
+        mirror.update(&mut store)?;
+    }
+    if plan.writes_reports
+        && let restored @ 1.. = reports::restore(job, &mut store, plan.run)?
+    {
+        options.tell(Progress::Notice(&format!("reports written again from the log: {restored}")));
+    }
+    let has_work = store.read(|log| {
+        let counts = log.counts(plan.run)?;
+        Ok(counts.completed < counts.total || log.next_wake(&plan.queue)?.is_some())
+    })?;
+    Ok((store, plan, has_work))
+}
+
+#[derive(Default)]
+struct Sitting {
+    worked: Worked,
+    first_report: Option<String>,
+}
+
+impl Worked {
+    fn outcome(&self, options: &Options) -> Outcome {
+        match self {
+            _ if options.stop.is_cancelled() => Outcome::Interrupted,
+            Self { is_waiting: true, .. } => Outcome::Waiting,
+            Self { failed: 1.., .. } => Outcome::Failed,
+            _ => Outcome::Completed,
+        }
+    }
+}
+
+/// Connects, drives the plan's items, and closes everything again.
+async fn sit(job: &Arc<Job>, options: &Options, store: Store, plan: &Plan, needs: Needs) -> Result<Sitting, Error> {
+    let opening = options.stop.run_until_cancelled(Session::open(Arc::clone(job), options.clone(), store, needs));
+    let Some(session) = opening.await.transpose()?.map(Arc::new) else { return Ok(Sitting::default()) };
+    let sat = drive_all(&session, plan).await;
+    // After a failed commit, only closing knows the cause.
+    session.close().await.and(sat)
+}
+
+async fn drive_all(session: &Arc<Session>, plan: &Plan) -> Result<Sitting, Error> {
+    if let Some(model) = &session.model {
+        session.stop.run_until_cancelled(model.ready()).await.transpose()?;
+    }
+    session.options.tell(Progress::Began { run: &plan.name, model: session.model.as_ref().map(|model| model.spec()) });
+    let (desk, asking, notifying) = Desk::new(session);
+    let (reports, reporting) = Reports::new(Arc::clone(&session.job), session.writer.clone());
+    let crew = Arc::new(Crew { session: Arc::clone(session), desk, reports: plan.writes_reports.then_some(reports) });
+    let done = CancellationToken::new();
+    let working = async {
+        let worked = scheduler::work(&crew, plan.queue.clone(), (plan.run, &plan.name)).await;
+        drop(crew);
+        done.cancel();
+        worked
+    };
+    let mirroring = async {
+        if let Some(mirror) = &plan.mirror {
+            mirror.keep(&session.writer, &done).await;
+        }
+    };
+    let (worked, first_report, asked, notified, ()) = tokio::join!(
+        working,
+        async { reporting.await.inspect_err(|_| session.stop.cancel()) },
+        done.run_until_cancelled(asking),
+        session.options.stop.run_until_cancelled(notifying),
+        mirroring,
+    );
+    let sitting = Sitting { first_report: first_report?, worked: worked? };
+    asked.into_iter().chain(notified).collect::<Result<(), _>>().map(|()| sitting)
+}
+
+/// Runs the job's agent once, on `text` in place of an item's prompt. It is recorded, and its writes go through the
+/// job's ledger. It works while the job is running, too.
+pub async fn ask(job: impl Into<Arc<Job>>, text: &str, options: Options) -> Result<(Outcome, Story), Error> {
+    let job = job.into();
+    if text.trim().is_empty() {
+        return Err(Error::request("there is nothing to ask", "give the question as text"));
+    }
+    let mut store = Store::create(&job.dir)?;
+    store.begin_driving()?;
+    let (run, name, item) = store.write(false, |log| {
+        let name = log.unused_run_name("ask")?;
+        let run = log.enter_run(&name, false)?;
+        Ok::<_, Error>((run, name.clone(), log.add_item(run, &name, &text.into())?))
+    })?;
+    sit_on(&job, &options, store, (run, name, item), Needs::ModelAndTools).await
+}
+
+/// Reverses the writes of the item `id`, newest first, at the wish of the person `by`. The item then counts as failed,
+/// and runs again only when it is asked for by name.
+pub async fn undo(job: impl Into<Arc<Job>>, id: &str, by: &str, options: Options) -> Result<(Outcome, Story), Error> {
+    let job = job.into();
+    let mut store = Store::open(&job.dir)?;
+    store.read(|log| view::find_item(log, options.name.as_deref(), id))?;
+    store.begin_driving()?;
+    let item = store.write(true, |log| {
+        let item = log.item(view::find_item(log, options.name.as_deref(), id)?)?;
+        if item.status == "running" {
+            return Err(Error::request(format!("item {id:?} is running"), "undo it once it has finished or waits"));
+        }
+        if !log.state_of(item.id)?.is_undoing() {
+            view::check_undoable(log, &job, &item)?;
+            log.append(item.id, &[Event::Undoing { ending: Ending::new(Reason::Undone, format!("undone by {by}")), by: Some(by.to_owned()) }])?;
+        }
+        log.reserve(item.id)?;
+        Ok(item)
+    })?;
+    let (outcome, story) = sit_on(&job, &options, store, (item.run, item.run_name, item.id), Needs::Tools).await?;
+    // A run that is going on keeps the file up to date by itself.
+    if let Some(path) = items::plan_json_path(&job)
+        && let Some(_lock) = RunLock::take(&job.dir)?
+    {
+        let mut store = Store::open(&job.dir)?;
+        if store.read(|log| Ok(log.mirrors(item.run)?))? {
+            Mirror { path, run: item.run }.update(&mut store)?;
+        }
+    }
+    let is_whole = story.writes.iter().all(|write| write.undo || write.state != goppi_core::ledger::Status::Done);
+    Ok((if outcome == Outcome::Failed && is_whole { Outcome::Completed } else { outcome }, story))
+}
+
+async fn sit_on(
+    job: &Arc<Job>,
+    options: &Options,
+    store: Store,
+    (run, name, item): (RunId, String, ItemId),
+    needs: Needs,
+) -> Result<(Outcome, Story), Error> {
+    if options.dry_run {
+        return Err(Error::request("only a run of the plan can be a dry run", "use `goppi run --dry-run`"));
+    }
+    let plan = Plan { run, name, queue: Queue::new(run, Some(vec![item]), None), writes_reports: false, mirror: None };
+    let sitting = sit(job, options, store, &plan, needs).await?;
+    Ok((sitting.worked.outcome(options), Store::open(&job.dir)?.read(|log| view::story(log, item))?))
+}
+
+/// Does file or database work off the runtime's threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => Err(crate::StoreError::Closed.into()),
+    }
+}

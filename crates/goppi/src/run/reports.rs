@@ -1,0 +1,91 @@
+//! Report files. They are views of the log: written after their item completes, and again whenever one is missing.
+
+use std::{fs, path::Path, sync::Arc};
+
+use goppi_core::{ItemId, RunId, without_code_fence};
+use tokio::sync::mpsc;
+
+use super::blocking;
+use crate::{
+    Error, Job,
+    files::{self, Durability},
+    store::{Log, Store, StoreError, Writer},
+};
+
+const BATCH: usize = 256;
+const SCAN_PAGE: u32 = 4_096;
+
+/// Takes the answers of completed items.
+pub(super) struct Reports(mpsc::Sender<(ItemId, String)>);
+
+impl Reports {
+    /// The handle, and the work of writing, which ends once the handle is dropped and gives the first path written.
+    pub fn new(job: Arc<Job>, writer: Writer) -> (Self, impl Future<Output = Result<Option<String>, Error>>) {
+        let (sender, mut receiver) = mpsc::channel(BATCH * 4);
+        let writing = async move {
+            let (mut first, mut written) = (None, Vec::new());
+            loop {
+                let mut answers = Vec::new();
+                receiver.recv_many(&mut answers, BATCH).await;
+                let is_last = answers.is_empty();
+                let reports = writer.run(false, move |log| log.set_reported(&written).and_then(|()| locate(log, answers))).await?;
+                if is_last {
+                    return Ok(first);
+                }
+                first = first.or_else(|| reports.first().map(|report| report.path.clone()));
+                let job = Arc::clone(&job);
+                written = blocking(move || write(&job, &reports)).await?;
+            }
+        };
+        (Self(sender), writing)
+    }
+
+    pub async fn add(&self, item: ItemId, answer: &str) {
+        // If the writing has failed the run is stopping, and the next one writes this report.
+        let _ = self.0.send((item, answer.to_owned())).await;
+    }
+}
+
+struct Report {
+    item: ItemId,
+    path: String,
+    answer: String,
+}
+
+fn locate(log: &Log<'_>, answers: Vec<(ItemId, String)>) -> Result<Vec<Report>, StoreError> {
+    let located = answers.into_iter().map(|(item, answer)| Ok(log.report_path(item)?.map(|path| Report { item, path, answer })));
+    located.filter_map(Result::transpose).collect()
+}
+
+fn write(job: &Job, reports: &[Report]) -> Result<Vec<ItemId>, Error> {
+    let write_one = |report: &Report| {
+        let text = if job.output.is_some() { without_code_fence(&report.answer) } else { &report.answer };
+        files::replace(&job.dir.join(&report.path), text.as_bytes(), Durability::Unsynced).map(|()| report.item)
+    };
+    reports.iter().map(write_one).collect()
+}
+
+/// Writes the reports of `run` that were never written or have gone, and gives how many that was.
+pub(super) fn restore(job: &Job, store: &mut Store, run: RunId) -> Result<usize, Error> {
+    let (mut position, mut restored) = (i64::MIN, 0);
+    loop {
+        let page = store.read(|log| Ok(log.answered_after(run, position, SCAN_PAGE)?))?;
+        let Some((last, ..)) = page.last() else { return Ok(restored) };
+        position = *last;
+        let missing: Vec<_> = page.iter().filter(|(_, _, path, was_written)| !(*was_written && has_content(&job.dir.join(path)))).collect();
+        for chunk in missing.chunks(BATCH) {
+            let reports = store.read(|log| {
+                let answer = |item| Ok((item, log.state_of(item)?.answer().unwrap_or_default().to_owned()));
+                Ok(locate(log, chunk.iter().map(|(_, item, ..)| answer(*item)).collect::<Result<_, StoreError>>()?)?)
+            })?;
+            let written = write(job, &reports)?;
+            restored += written.len();
+            store.write(false, |log| log.set_reported(&written))?;
+        }
+    }
+}
+
+/// A power cut can leave an unsynced file empty.
+fn has_content(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.len() > 0)
+}
