@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     Image, Millis, Reply,
-    ledger::{Change, WriteId},
+    ledger::{Change, Invocation, WriteId},
 };
 
 /// Something that happened to an item.
@@ -63,6 +63,13 @@ pub enum Event {
         id: WriteId,
         /// What happened to it.
         change: Change,
+    },
+    /// A dry run came to a write.
+    Rehearsed {
+        /// What would be sent.
+        call: Invocation,
+        /// What a real run would do with it.
+        would: String,
     },
     /// An attempt failed, and another follows.
     AttemptEnded {

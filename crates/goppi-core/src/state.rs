@@ -107,7 +107,7 @@ impl State {
                 }
             }
             // A write's life is kept in the ledger, where other items and people can see it.
-            Event::Write { .. } => {}
+            Event::Write { .. } | Event::Rehearsed { .. } => {}
             Event::AttemptEnded { ending, resume_at } => {
                 self.begin_attempt(Attempt { number: self.attempt.number + 1, resume_at, ..Attempt::default() });
                 self.phase = if ending.reason.is_transient() { Phase::Working } else { Phase::Fresh };

@@ -99,6 +99,10 @@ impl Task {
     }
 
     pub(crate) fn fail(&self, ending: Ending) -> Event {
-        if self.agent.undo_on_failure && !self.dry_run { Event::Undoing { ending, by: None } } else { Event::Finished(ending) }
+        if self.agent.undo_on_failure && !self.dry_run {
+            Event::Undoing { ending, by: None }
+        } else {
+            Event::Finished(ending)
+        }
     }
 }

@@ -19,7 +19,9 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
 pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, Error> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     match text.find(['\0', char::REPLACEMENT_CHARACTER]).filter(|at| is_malformed || text[*at..].starts_with('\0')) {
-        Some(at) => Err(Error::input(path, Some(line_at(&text, at)), "this is not UTF-8 text", "save the file as UTF-8")),
+        Some(at) => {
+            Err(Error::input(path, Some(line_at(&text, at)), "this is not UTF-8 text", "save the file as UTF-8"))
+        }
         None => Ok(text.into_owned()),
     }
 }
@@ -38,7 +40,8 @@ pub(crate) enum Durability {
 
 /// Puts `content` at `path` in one step, making its folders as needed. For each durability, one caller at a time.
 pub(crate) fn replace(path: &Path, content: &[u8], durability: Durability) -> Result<(), Error> {
-    let unfinished = path.with_file_name(UNFINISHED).with_extension(if durability == Durability::Synced { "1" } else { "0" });
+    let unfinished =
+        path.with_file_name(UNFINISHED).with_extension(if durability == Durability::Synced { "1" } else { "0" });
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let write = || {
         let mut file = match File::create(&unfinished) {

@@ -25,9 +25,10 @@ pub use goppi_core::{
     Ending, Outcome as CallOutcome, Reason,
     ledger::{Decision, Status as WriteState},
 };
+pub use items::normal_name;
 pub use job::{JOB_FILE, Job, with_dotenv};
 pub use run::{Approver, Options, Outcome, Progress, Summary, Watcher, ask, run, undo};
-pub use store::{Break, Counts, STATE_DIR, Spending, StoreError, Verified};
+pub use store::{Break, Counts, STATE_DIR, Spending, StoreError, Verified, state_dir};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::Function;
 pub use vars::Vars;

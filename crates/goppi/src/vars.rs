@@ -2,6 +2,16 @@
 
 use std::collections::BTreeMap;
 
+/// What programs need to find their files, language, certificates and proxy. Nothing else is passed on.
+#[rustfmt::skip]
+const INHERITED: &[&str] = &[
+    "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER",
+    "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR",
+    "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE",
+    "APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE", "PROGRAMDATA",
+    "PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE", "WINDIR",
+];
+
 /// Environment variables by name.
 #[derive(Clone, Default)]
 pub struct Vars(BTreeMap<String, String>);
@@ -15,6 +25,11 @@ impl Vars {
     /// The value of `name`, unless it is unset or empty.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// The few that a child process is given. No key is among them.
+    pub fn for_children(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.iter().filter(|(name, _)| INHERITED.iter().any(|known| known.eq_ignore_ascii_case(name)))
     }
 
     /// Every name and value.

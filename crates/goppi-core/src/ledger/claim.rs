@@ -59,8 +59,11 @@ impl<'a> Desk<'a> {
             (Then::Wait { .. }, _) => "wait for an open decision on it".into(),
             (Then::Continue | Then::Check(_), _) => return verdict,
         };
-        let text = format!("Dry run: {} was not sent; a real run would {would}. Go on as if it was.", claim.draft.call);
-        Verdict::record([claim.answer(Outcome::Rehearsed, text)])
+        let text = "This is a dry run, so the call was noted instead of being sent. Go on as if it had succeeded.";
+        Verdict::record([
+            Event::Rehearsed { call: claim.draft.call.clone(), would },
+            claim.answer(Outcome::Rehearsed, text),
+        ])
     }
 
     fn advance(self, claim: &Claim, first_call: u32) -> Verdict {

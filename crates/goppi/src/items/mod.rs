@@ -43,7 +43,11 @@ pub(crate) fn load(job: &Job, log: &mut Log<'_>, run: RunId, run_name: &str) -> 
     let place = job.source.at("items");
     let mut loaded = Loaded::default();
     let (file, rows): (_, Vec<Row>) = match &job.file.items {
-        None => return Err(place.error("the job has no items", "add `items = \"FILE\"` or a list, or use `goppi ask TEXT`")),
+        None => {
+            return Err(
+                place.error("the job has no items", "add `items = \"FILE\"` or a list, or use `goppi ask TEXT`")
+            );
+        }
         Some(Items::Inline(values)) => {
             (None, values.iter().zip(1..).map(|(input, line)| Row { line, input: input.clone(), mark: None }).collect())
         }
@@ -72,7 +76,11 @@ pub(crate) fn load(job: &Job, log: &mut Log<'_>, run: RunId, run_name: &str) -> 
             Some((_, true)) => loaded.copies += 1,
             Some((first, false)) => {
                 let message = format!("the id {:?} is also that of row {first}, which differs", planned.name);
-                return Err(refuse(line, message, "make the ids unique, or set `id` to a template that tells the rows apart"));
+                return Err(refuse(
+                    line,
+                    message,
+                    "make the ids unique, or set `id` to a template that tells the rows apart",
+                ));
             }
         }
     }
@@ -89,7 +97,10 @@ pub(crate) fn plan_json_path(job: &Job) -> Option<PathBuf> {
 
 fn lines(text: &str) -> Vec<Row> {
     let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
-    lines.filter(|(text, _)| !text.is_empty()).map(|(text, line)| Row { line, input: text.into(), mark: None }).collect()
+    lines
+        .filter(|(text, _)| !text.is_empty())
+        .map(|(text, line)| Row { line, input: text.into(), mark: None })
+        .collect()
 }
 
 /// Fails with a message and a hint.
@@ -111,7 +122,7 @@ fn prepare(job: &Job, row: Row, run_name: &str) -> Result<Planned, (String, Stri
 }
 
 /// An id as the store keeps it. macOS and some exports spell Hangul in pieces, which must name the same item.
-pub(crate) fn normal_name(id: &str) -> String {
+pub fn normal_name(id: &str) -> String {
     use unicode_normalization::UnicodeNormalization;
     id.trim().nfc().collect()
 }

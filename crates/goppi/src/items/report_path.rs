@@ -38,10 +38,12 @@ pub(crate) struct ReportPath {
 
 impl ReportTemplate {
     pub fn new(dir: &Path, file: &JobFile) -> Result<Self, ExprError> {
-        let template = Template::escaped(file.report.as_deref().unwrap_or("reports/{{ id }}.md"), |part| Ok(clean(&part)))?;
+        let template =
+            Template::escaped(file.report.as_deref().unwrap_or("reports/{{ id }}.md"), |part| Ok(clean(&part)))?;
         let items = file.items.iter().filter_map(|items| if let Items::File(name) = items { Some(name) } else { None });
         let named = items.chain(&file.skill).chain(&file.output).map(String::as_str).chain([JOB_FILE]);
-        let absolute = |name: &str| std::path::absolute(dir.join(name)).unwrap_or_default().to_string_lossy().into_owned();
+        let absolute =
+            |name: &str| std::path::absolute(dir.join(name)).unwrap_or_default().to_string_lossy().into_owned();
         let reserved = named.flat_map(|name| [ReportPath::fold(name), ReportPath::fold(&absolute(name))]).collect();
         Ok(Self { template, reserved })
     }
@@ -71,7 +73,11 @@ impl ReportPath {
     /// One spelling for all paths that some file system takes for the same.
     pub fn fold(path: &str) -> String {
         let path = path.trim_start_matches("./").replace('\\', "/");
-        if path.is_ascii() { path.to_ascii_lowercase() } else { path.nfd().collect::<String>().to_uppercase().to_lowercase() }
+        if path.is_ascii() {
+            path.to_ascii_lowercase()
+        } else {
+            path.nfd().collect::<String>().to_uppercase().to_lowercase()
+        }
     }
 }
 
@@ -93,14 +99,18 @@ fn clean(part: &str) -> String {
 fn fit(name: &str) -> String {
     let (stem, extension) = split_extension(name);
     let device = stem.split('.').next().unwrap_or_default().trim_end().to_ascii_uppercase();
-    let is_port = device.len() == 4 && (device.starts_with("COM") || device.starts_with("LPT")) && device.ends_with(|c: char| c.is_ascii_digit());
+    let is_port = device.len() == 4
+        && (device.starts_with("COM") || device.starts_with("LPT"))
+        && device.ends_with(|c: char| c.is_ascii_digit());
     let prefix = if is_port || ["CON", "PRN", "AUX", "NUL"].contains(&device.as_str()) { "_" } else { "" };
     let suffix = if name.ends_with(['.', ' ']) && name != "." && name != ".." { "_" } else { "" };
     format!("{prefix}{}{extension}{suffix}", &stem[..stem.floor_char_boundary(LONGEST_STEM)])
 }
 
 fn split_extension(path: &str) -> (&str, &str) {
-    let is_extension = |dot: &usize| (2..=12).contains(&(path.len() - dot)) && path[dot + 1..].chars().all(|c| c.is_ascii_alphanumeric());
+    let is_extension = |dot: &usize| {
+        (2..=12).contains(&(path.len() - dot)) && path[dot + 1..].chars().all(|c| c.is_ascii_alphanumeric())
+    };
     path.split_at(path.rfind('.').filter(is_extension).unwrap_or(path.len()))
 }
 
@@ -118,7 +128,8 @@ mod tests {
 
     #[test]
     fn ordinary_ids_are_kept() {
-        for id in ["New York", "서울특별시", "20260801-0012", "St. John's", "São Paulo", "Washington, D.C.", "a~b"] {
+        for id in ["New York", "서울특별시", "20260801-0012", "St. John's", "São Paulo", "Washington, D.C.", "a~b"]
+        {
             assert_eq!(best("reports/{{ id }}.md", id), format!("reports/{id}.md"));
         }
     }

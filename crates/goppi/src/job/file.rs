@@ -225,7 +225,9 @@ impl<'de> Deserialize<'de> for Span {
         let value = Value::deserialize(deserializer)?;
         let duration = value.as_str().and_then(|text| humantime::parse_duration(text).ok()).filter(|it| *it <= LONGEST);
         duration.map(Self).ok_or_else(|| {
-            D::Error::custom(format!("{value} is not a length of time; give up to a year with a unit, as in \"60s\" or \"10m\""))
+            D::Error::custom(format!(
+                "{value} is not a length of time; give up to a year with a unit, as in \"60s\" or \"10m\""
+            ))
         })
     }
 }

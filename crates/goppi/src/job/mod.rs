@@ -56,14 +56,26 @@ impl Job {
         check_settings(&file, &source)?;
         let read = |key: &str, name: &String| read_named(dir, name, &source.at(key));
         let skill = file.skill.as_ref().map(|name| read("skill", name)).transpose()?.unwrap_or_default();
-        let output = file.output.as_ref().map(|name| output_schema(&dir.join(name), &read("output", name)?)).transpose()?;
+        let output =
+            file.output.as_ref().map(|name| output_schema(&dir.join(name), &read("output", name)?)).transpose()?;
 
         let prompt = Template::parse(file.prompt.as_deref().unwrap_or("{{ item }}"));
         let prompt = checked(prompt, Template::reads, &["item", "id", "run"], &source.at("prompt"))?;
         let identity = checked(Identity::parse(file.id.as_deref()), Identity::reads, &["item"], &source.at("id"))?;
         let report = ReportTemplate::new(dir, &file);
         let report = checked(report, ReportTemplate::reads, &["item", "id", "run"], &source.at("report"))?;
-        Ok(Self { dir: dir.to_owned(), file, source, vars, skill, output, prompt, identity, report, functions: Vec::new() })
+        Ok(Self {
+            dir: dir.to_owned(),
+            file,
+            source,
+            vars,
+            skill,
+            output,
+            prompt,
+            identity,
+            report,
+            functions: Vec::new(),
+        })
     }
 
     /// Adds a tool that is written in Rust. Like any other, it is offered only if `[tools]` lists it.
@@ -111,7 +123,10 @@ fn read_job_file(dir: &Path) -> Result<String, Error> {
 
 pub(crate) fn no_job(dir: &Path) -> Error {
     let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
-    Error::request(format!("there is no {JOB_FILE} in {}", dir.display()), "name the job's folder with -C, or start a job with `goppi init`")
+    Error::request(
+        format!("there is no {JOB_FILE} in {}", dir.display()),
+        "name the job's folder with -C, or start a job with `goppi init`",
+    )
 }
 
 /// The text of a file that the job file names at `place`.
@@ -133,13 +148,15 @@ pub fn with_dotenv(dir: &Path, vars: &Vars) -> Result<Vars, Error> {
         let hint = "write NAME=value, with the value in single quotes if it holds spaces, quotes or backslashes";
         Error::input(&path, start.map(|start| files::line_at(&text, start)), "this line cannot be read", hint)
     })?;
-    let set = vars.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let set =
+        vars.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value.to_owned()));
     Ok(from_file.into_iter().chain(set).collect())
 }
 
 fn output_schema(path: &Path, text: &str) -> Result<Value, Error> {
     let hint = "`output` must name a file that holds a JSON Schema";
-    let schema = serde_json::from_str(text).map_err(|error| Error::input(path, Some(error.line()), error.to_string(), hint))?;
+    let schema =
+        serde_json::from_str(text).map_err(|error| Error::input(path, Some(error.line()), error.to_string(), hint))?;
     Schema::new(&schema).map_err(|error| Error::input(path, None, error.to_string(), hint))?;
     Ok(schema)
 }

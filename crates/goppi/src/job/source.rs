@@ -67,12 +67,17 @@ pub(super) fn parse(path: &Path, text: &str, vars: &Vars, unset: Unset) -> Resul
 fn explain(message: &str) -> (String, String) {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match (message.split_once(" `"), quoted.next()) {
-        (Some(("unknown field", _)), Some(name)) => (format!("unknown key `{name}`"), suggest_key(name, quoted.collect())),
+        (Some(("unknown field", _)), Some(name)) => {
+            (format!("unknown key `{name}`"), suggest_key(name, quoted.collect()))
+        }
         (Some(("unknown variant", _)), Some(name)) => (format!("unknown value `{name}`"), suggest(name, quoted)),
         // Serde quotes the value, which may have been expanded from a secret.
         _ if message.starts_with("invalid type: string") => {
             let expected = message.rsplit_once(", expected ").map_or("another type", |(_, expected)| expected);
-            (format!("expected {}, not text", in_plain_words(expected)), "write lists as [\"a\"] and numbers without quotes".into())
+            (
+                format!("expected {}, not text", in_plain_words(expected)),
+                "write lists as [\"a\"] and numbers without quotes".into(),
+            )
         }
         _ if message.contains("escape") || message.contains("unicode value") => {
             (message.to_owned(), "write text with backslashes in single quotes, as in 'C:\\jobs'".into())
@@ -86,7 +91,8 @@ fn in_plain_words(message: &str) -> String {
 }
 
 fn suggest_key(name: &str, known: Vec<&str>) -> String {
-    const TOP_LEVEL: [&str; 9] = ["model", "skill", "prompt", "items", "id", "report", "output", "require", "on_failure"];
+    const TOP_LEVEL: [&str; 9] =
+        ["model", "skill", "prompt", "items", "id", "report", "output", "require", "on_failure"];
     if TOP_LEVEL.contains(&name) && !known.contains(&"items") {
         return format!("`{name}` belongs above the first [table] of the file");
     }

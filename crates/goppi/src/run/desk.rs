@@ -30,7 +30,9 @@ pub(super) struct Desk {
 
 impl Desk {
     /// The desk, the work of asking, and the work of notifying. Each ends once the desk is dropped and it has caught up.
-    pub fn new(session: &Arc<Session>) -> (Self, impl Future<Output = Result<(), Error>> + use<>, impl Future<Output = Result<(), Error>> + use<>) {
+    pub fn new(
+        session: &Arc<Session>,
+    ) -> (Self, impl Future<Output = Result<(), Error>> + use<>, impl Future<Output = Result<(), Error>> + use<>) {
         let is_real = !session.options.dry_run;
         let approver = session.options.approver.clone().filter(|_| is_real);
         let notifier = Notifier::of(&session.job).filter(|_| is_real);
@@ -88,9 +90,15 @@ async fn ask_each(
     Ok(())
 }
 
-async fn notify_each(session: Arc<Session>, notifier: Option<Notifier>, mut questions: UnboundedReceiver<String>) -> Result<(), Error> {
+async fn notify_each(
+    session: Arc<Session>,
+    notifier: Option<Notifier>,
+    mut questions: UnboundedReceiver<String>,
+) -> Result<(), Error> {
     let mut failures = 0;
-    while let Some((question, notifier)) = questions.recv().await.zip(notifier.as_ref()).filter(|_| failures < NOTIFY_FAILURES) {
+    while let Some((question, notifier)) =
+        questions.recv().await.zip(notifier.as_ref()).filter(|_| failures < NOTIFY_FAILURES)
+    {
         let untold = session.writer.run(false, move |log| {
             if log.was_notified(&question)? { Ok::<_, StoreError>(None) } else { open_approval(log, &question) }
         });
@@ -102,7 +110,9 @@ async fn notify_each(session: Arc<Session>, notifier: Option<Notifier>, mut ques
             }
             Err(why) => {
                 failures += 1;
-                session.options.tell(Progress::Notice(&format!("[notify] failed, and the next run tries again: {why}")));
+                session
+                    .options
+                    .tell(Progress::Notice(&format!("[notify] failed, and the next run tries again: {why}")));
             }
         }
     }

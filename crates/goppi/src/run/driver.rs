@@ -113,7 +113,9 @@ impl<'w, W: World> Drive<'w, W> {
             Ok(Answer { reply, took, throttled }) => {
                 return self.record([Event::Replied { reply, ms: millis(took), throttled_ms: millis(throttled) }]);
             }
-            Err(ModelError::Transient { message, retry_after }) => (Ending::new(Reason::ProviderError, message), retry_after),
+            Err(ModelError::Transient { message, retry_after }) => {
+                (Ending::new(Reason::ProviderError, message), retry_after)
+            }
             Err(ModelError::TimedOut) => (self.task.timed_out(), None),
             Err(ModelError::Overflow { message }) => (Ending::new(Reason::ContextOverflow, message), None),
             Err(ModelError::Rejected { message }) => (Ending::new(Reason::RequestRejected, message), None),
@@ -164,7 +166,12 @@ impl<'w, W: World> Drive<'w, W> {
             self.record([dispatch.not_sent("the run was stopping".into())])?;
             return Ok(Some(Exit::Stopped));
         }
-        let request = Request { target: &dispatch.call.target, args: &dispatch.call.args, timeout: dispatch.timeout, is_write: true };
+        let request = Request {
+            target: &dispatch.call.target,
+            args: &dispatch.call.args,
+            timeout: dispatch.timeout,
+            is_write: true,
+        };
         match timed(self.world, request).await {
             Ok((result, ms)) => {
                 let events = dispatch.outcome(result, ms, (&self.state, &self.task), self.world.now());
@@ -175,7 +182,8 @@ impl<'w, W: World> Drive<'w, W> {
     }
 
     async fn check(&mut self, probe: Probe) -> Result<Consult, Error> {
-        let request = Request { target: &probe.call.target, args: &probe.call.args, timeout: probe.timeout, is_write: false };
+        let request =
+            Request { target: &probe.call.target, args: &probe.call.args, timeout: probe.timeout, is_write: false };
         let mut result = self.world.call(request).await?;
         for tries in 1..probe.tool_attempts() {
             if result.is_ok() {
@@ -209,7 +217,8 @@ impl<'w, W: World> Drive<'w, W> {
     }
 
     async fn commit(&mut self, consult: Option<Consult>) -> Result<Option<Verdict>, Error> {
-        let commit = Commit { item: self.task.item, seq: self.seq, records: std::mem::take(&mut self.uncommitted), consult };
+        let commit =
+            Commit { item: self.task.item, seq: self.seq, records: std::mem::take(&mut self.uncommitted), consult };
         let (seq, verdict) = self.world.commit(commit).await?;
         self.seq = seq;
         Ok(verdict)

@@ -1,5 +1,6 @@
 //! Running a job: over its plan, on a single question, or to undo an item. All three use the one driver.
 
+mod by_hand;
 mod desk;
 mod driver;
 mod mirror;
@@ -13,10 +14,13 @@ mod simulation;
 
 use std::sync::Arc;
 
-use goppi_core::{Ending, Event, ItemId, Reason, RunId};
+use goppi_core::RunId;
 use tokio_util::sync::CancellationToken;
 
-pub use self::options::{Approver, Options, Outcome, Progress, Summary, Watcher};
+pub use self::{
+    by_hand::{ask, undo},
+    options::{Approver, Options, Outcome, Progress, Summary, Watcher},
+};
 use self::{
     desk::Desk,
     mirror::Mirror,
@@ -25,7 +29,7 @@ use self::{
     session::{Needs, Session},
 };
 use crate::{
-    Error, Job, Story, items,
+    Error, Job, items,
     store::{Queue, RunLock, Store},
     view,
 };
@@ -53,7 +57,8 @@ async fn run_locked(job: &Arc<Job>, options: &Options) -> Result<Summary, Error>
     let (for_job, for_options) = (Arc::clone(job), options.clone());
     let (store, plan, has_work) = blocking(move || prepare(&for_job, &for_options)).await?;
     let reopen = || if options.dry_run { Store::open_scratch_copy(&job.dir) } else { Store::open(&job.dir) };
-    let sat = if has_work { sit(job, options, store, &plan, Needs::ModelAndTools).await } else { Ok(Sitting::default()) };
+    let sat =
+        if has_work { sit(job, options, store, &plan, Needs::ModelAndTools).await } else { Ok(Sitting::default()) };
 
     let mut store = reopen()?;
     let mirrored = plan.mirror.as_ref().map_or(Ok(()), |mirror| mirror.update(&mut store));
@@ -80,9 +85,14 @@ struct Plan {
 
 /// Loads the plan and mends the files that mirror it. Also gives whether any item is left to drive.
 fn prepare(job: &Job, options: &Options) -> Result<(Store, Plan, bool), Error> {
-    let is_usable = |name: &String| !name.trim().is_empty() && name.chars().count() <= LONGEST_RUN_NAME && !name.contains(char::is_control);
+    let is_usable = |name: &String| {
+        !name.trim().is_empty() && name.chars().count() <= LONGEST_RUN_NAME && !name.contains(char::is_control)
+    };
     if !options.name.iter().all(is_usable) {
-        return Err(Error::request("that is not a usable name for a run", format!("give one line of 1 to {LONGEST_RUN_NAME} characters")));
+        return Err(Error::request(
+            "that is not a usable name for a run",
+            format!("give one line of 1 to {LONGEST_RUN_NAME} characters"),
+        ));
     }
     let mut store = if options.dry_run { Store::scratch_copy(&job.dir)? } else { Store::create(&job.dir)? };
     store.begin_driving()?;
@@ -90,14 +100,17 @@ fn prepare(job: &Job, options: &Options) -> Result<(Store, Plan, bool), Error> {
         let latest = log.run(None)?.map(|run| run.name);
         let name = options.name.clone().or(latest).unwrap_or_else(|| FIRST_RUN.to_owned());
         let run = log.enter_plan_run(&name)?;
-        let loaded = items::load(job, log, run, &name)?;
+        // A job that is only asked questions has no plan, and yet a question can have waited for a decision.
+        let is_only_woken = job.file.items.is_none() && log.next_wake(&Queue::new(run, None, None))?.is_some();
+        let loaded = if is_only_woken { items::Loaded::default() } else { items::load(job, log, run, &name)? };
         let chosen = options.only.iter().map(|id| view::planned_item(log, run, id)).collect::<Result<Vec<_>, _>>()?;
         let queue = Queue::new(run, (!chosen.is_empty()).then_some(chosen), options.limit);
         let mirror = loaded.mirror.filter(|_| !options.dry_run).map(|path| Mirror { path, run });
         Ok::<_, Error>((Plan { run, name, queue, writes_reports: !options.dry_run, mirror }, loaded.copies))
     })?;
     if copies > 0 {
-        options.tell(Progress::Notice(&format!("rows that are exact copies of earlier ones run once: {copies} left out")));
+        options
+            .tell(Progress::Notice(&format!("rows that are exact copies of earlier ones run once: {copies} left out")));
     }
     if let Some(mirror) = &plan.mirror {
         mirror.update(&mut store)?;
@@ -169,71 +182,6 @@ async fn drive_all(session: &Arc<Session>, plan: &Plan) -> Result<Sitting, Error
     );
     let sitting = Sitting { first_report: first_report?, worked: worked? };
     asked.into_iter().chain(notified).collect::<Result<(), _>>().map(|()| sitting)
-}
-
-/// Runs the job's agent once, on `text` in place of an item's prompt. It is recorded, and its writes go through the
-/// job's ledger. It works while the job is running, too.
-pub async fn ask(job: impl Into<Arc<Job>>, text: &str, options: Options) -> Result<(Outcome, Story), Error> {
-    let job = job.into();
-    if text.trim().is_empty() {
-        return Err(Error::request("there is nothing to ask", "give the question as text"));
-    }
-    let mut store = Store::create(&job.dir)?;
-    store.begin_driving()?;
-    let (run, name, item) = store.write(false, |log| {
-        let name = log.unused_run_name("ask")?;
-        let run = log.enter_run(&name, false)?;
-        Ok::<_, Error>((run, name.clone(), log.add_item(run, &name, &text.into())?))
-    })?;
-    sit_on(&job, &options, store, (run, name, item), Needs::ModelAndTools).await
-}
-
-/// Reverses the writes of the item `id`, newest first, at the wish of the person `by`. The item then counts as failed,
-/// and runs again only when it is asked for by name.
-pub async fn undo(job: impl Into<Arc<Job>>, id: &str, by: &str, options: Options) -> Result<(Outcome, Story), Error> {
-    let job = job.into();
-    let mut store = Store::open(&job.dir)?;
-    store.read(|log| view::find_item(log, options.name.as_deref(), id))?;
-    store.begin_driving()?;
-    let item = store.write(true, |log| {
-        let item = log.item(view::find_item(log, options.name.as_deref(), id)?)?;
-        if item.status == "running" {
-            return Err(Error::request(format!("item {id:?} is running"), "undo it once it has finished or waits"));
-        }
-        if !log.state_of(item.id)?.is_undoing() {
-            view::check_undoable(log, &job, &item)?;
-            log.append(item.id, &[Event::Undoing { ending: Ending::new(Reason::Undone, format!("undone by {by}")), by: Some(by.to_owned()) }])?;
-        }
-        log.reserve(item.id)?;
-        Ok(item)
-    })?;
-    let (outcome, story) = sit_on(&job, &options, store, (item.run, item.run_name, item.id), Needs::Tools).await?;
-    // A run that is going on keeps the file up to date by itself.
-    if let Some(path) = items::plan_json_path(&job)
-        && let Some(_lock) = RunLock::take(&job.dir)?
-    {
-        let mut store = Store::open(&job.dir)?;
-        if store.read(|log| Ok(log.mirrors(item.run)?))? {
-            Mirror { path, run: item.run }.update(&mut store)?;
-        }
-    }
-    let is_whole = story.writes.iter().all(|write| write.undo || write.state != goppi_core::ledger::Status::Done);
-    Ok((if outcome == Outcome::Failed && is_whole { Outcome::Completed } else { outcome }, story))
-}
-
-async fn sit_on(
-    job: &Arc<Job>,
-    options: &Options,
-    store: Store,
-    (run, name, item): (RunId, String, ItemId),
-    needs: Needs,
-) -> Result<(Outcome, Story), Error> {
-    if options.dry_run {
-        return Err(Error::request("only a run of the plan can be a dry run", "use `goppi run --dry-run`"));
-    }
-    let plan = Plan { run, name, queue: Queue::new(run, Some(vec![item]), None), writes_reports: false, mirror: None };
-    let sitting = sit(job, options, store, &plan, needs).await?;
-    Ok((sitting.worked.outcome(options), Store::open(&job.dir)?.read(|log| view::story(log, item))?))
 }
 
 /// Does file or database work off the runtime's threads.

@@ -22,7 +22,12 @@ impl Notifier {
     pub async fn tell(&self, approval: &Approval) -> Result<(), String> {
         let mut body = serde_json::to_value(approval).map_err(|error| error.to_string())?;
         // Chat services show a webhook's `text`. Nothing that a model or a customer wrote goes into it, as it is markup.
-        body["text"] = format!("goppi: write {} is {} and waits for a person", approval.id, approval.state.to_string().replace('_', " ")).into();
+        body["text"] = format!(
+            "goppi: write {} is {} and waits for a person",
+            approval.id,
+            approval.state.to_string().replace('_', " ")
+        )
+        .into();
         let mut mask = Mask::new(&self.job.file.audit.mask);
         if mask.is_on() {
             body["said"] = Value::Null;
@@ -45,8 +50,9 @@ impl Notifier {
         let beside_job = std::path::absolute(self.job.dir.join(program)).map_err(failed)?;
         let mut command = if program.contains(['/', '\\']) { Command::new(beside_job) } else { Command::new(program) };
         command.args(&self.config.args).current_dir(&self.job.dir).kill_on_drop(true);
-        command.env_clear().envs(crate::mcp::child_env(&self.job.vars)).envs(&self.config.env);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map_err(failed)?;
+        command.env_clear().envs(self.job.vars.for_children()).envs(&self.config.env);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map_err(failed)?;
         if let Some(mut stdin) = child.stdin.take() {
             // A program that only rings a bell need not read it.
             let _ = stdin.write_all(format!("{body}\n").as_bytes()).await;

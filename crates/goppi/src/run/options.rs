@@ -92,8 +92,12 @@ pub enum Progress<'a> {
     Rehearsed {
         /// The item.
         item: &'a str,
-        /// The write, and what a real run would do with it.
-        text: &'a str,
+        /// The tool.
+        tool: &'a str,
+        /// What would be sent.
+        args: &'a goppi_core::Args,
+        /// What a real run would do with it.
+        would: &'a str,
     },
     /// An item completed or failed.
     Finished {

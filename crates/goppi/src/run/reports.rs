@@ -28,7 +28,9 @@ impl Reports {
                 let mut answers = Vec::new();
                 receiver.recv_many(&mut answers, BATCH).await;
                 let is_last = answers.is_empty();
-                let reports = writer.run(false, move |log| log.set_reported(&written).and_then(|()| locate(log, answers))).await?;
+                let reports = writer
+                    .run(false, move |log| log.set_reported(&written).and_then(|()| locate(log, answers)))
+                    .await?;
                 if is_last {
                     return Ok(first);
                 }
@@ -53,7 +55,8 @@ struct Report {
 }
 
 fn locate(log: &Log<'_>, answers: Vec<(ItemId, String)>) -> Result<Vec<Report>, StoreError> {
-    let located = answers.into_iter().map(|(item, answer)| Ok(log.report_path(item)?.map(|path| Report { item, path, answer })));
+    let located =
+        answers.into_iter().map(|(item, answer)| Ok(log.report_path(item)?.map(|path| Report { item, path, answer })));
     located.filter_map(Result::transpose).collect()
 }
 
@@ -72,7 +75,10 @@ pub(super) fn restore(job: &Job, store: &mut Store, run: RunId) -> Result<usize,
         let page = store.read(|log| Ok(log.answered_after(run, position, SCAN_PAGE)?))?;
         let Some((last, ..)) = page.last() else { return Ok(restored) };
         position = *last;
-        let missing: Vec<_> = page.iter().filter(|(_, _, path, was_written)| !(*was_written && has_content(&job.dir.join(path)))).collect();
+        let missing: Vec<_> = page
+            .iter()
+            .filter(|(_, _, path, was_written)| !(*was_written && has_content(&job.dir.join(path))))
+            .collect();
         for chunk in missing.chunks(BATCH) {
             let reports = store.read(|log| {
                 let answer = |item| Ok((item, log.state_of(item)?.answer().unwrap_or_default().to_owned()));

@@ -85,7 +85,10 @@ pub(super) async fn work(crew: &Arc<Crew>, mut queue: Queue, run: (RunId, &str))
         }
         let has_room = look.taken.len() < free;
         look.taken.into_iter().for_each(|taken| drop(tasks.spawn(carry(Arc::clone(crew), taken))));
-        let until_wake = look.next_wake.filter(|_| has_room).map(|at| Duration::from_millis((at - store::now()).max(1).unsigned_abs()));
+        let until_wake = look
+            .next_wake
+            .filter(|_| has_room)
+            .map(|at| Duration::from_millis((at - store::now()).max(1).unsigned_abs()));
         let first = tokio::select! {
             Some(ended) = tasks.join_next() => Some(ended),
             () = tokio::time::sleep(until_wake.unwrap_or(TICK).min(TICK)) => None,
@@ -99,10 +102,17 @@ pub(super) async fn work(crew: &Arc<Crew>, mut queue: Queue, run: (RunId, &str))
     failure.map_or(Ok(worked), Err)
 }
 
-fn look(log: &mut Log<'_>, mut queue: Queue, free: usize, tally_of: Option<(RunId, String)>) -> Result<Look, StoreError> {
+fn look(
+    log: &mut Log<'_>,
+    mut queue: Queue,
+    free: usize,
+    tally_of: Option<(RunId, String)>,
+) -> Result<Look, StoreError> {
     let taken = log.take(&mut queue, free)?;
     let tally = match tally_of {
-        Some((run, name)) => Some((log.counts(run)?, log.run(Some(&name))?.map(|run| run.spending).unwrap_or_default())),
+        Some((run, name)) => {
+            Some((log.counts(run)?, log.run(Some(&name))?.map(|run| run.spending).unwrap_or_default()))
+        }
         None => None,
     };
     Ok(Look { next_wake: log.next_wake(&queue)?, queue, taken, tally })

@@ -7,7 +7,7 @@ use std::{
 };
 
 use goppi_core::{
-    Agent, Event, Millis, Outcome, Schema, Setup, State, Task, ToolFault, ToolReply,
+    Agent, Event, Millis, Schema, Setup, State, Task, ToolFault, ToolReply,
     expr::Scope,
     ledger::{Verdict, WriteRule},
 };
@@ -108,7 +108,8 @@ impl Session {
         let scope = Scope { item: taken.input.clone(), id: taken.row.name.clone(), run: taken.row.run_name.clone() };
         // Only an item of an older run, whose row today's template may not fit, can fail to render.
         let rendered = taken.row.is_planned.then(|| self.job.prompt.render(scope.names()).ok()).flatten();
-        let prompt = rendered.unwrap_or_else(|| scope.item.as_str().map_or_else(|| scope.item.to_string(), str::to_owned));
+        let prompt =
+            rendered.unwrap_or_else(|| scope.item.as_str().map_or_else(|| scope.item.to_string(), str::to_owned));
         Arc::new(Task {
             item: taken.row.id,
             ancestors: Vec::new(),
@@ -155,7 +156,9 @@ fn open_model(spec: &str, job: &Job, options: &Options) -> Result<Model, Error> 
         Notice::Download { file, done, total } => teller.tell(Progress::Download { file: &file, done, total }),
     });
     Model::new(spec, &job.file.provider, &job.vars, notify).map_err(|error| match error {
-        ModelError::Operator { message, hint } if job.file.model.as_deref() == Some(spec) => job.source.at("model").error(message, hint),
+        ModelError::Operator { message, hint } if job.file.model.as_deref() == Some(spec) => {
+            job.source.at("model").error(message, hint)
+        }
         other => other.into(),
     })
 }
@@ -183,12 +186,20 @@ impl World for Session {
         Ok(self.writer.run(commit.needs_sync() && !self.options.dry_run, |log| log.commit(commit)).await?)
     }
 
-    async fn ask(&self, (prefix, transcript): &mut Self::Conversation, state: &State, time_left: Duration) -> Result<Answer, ModelError> {
+    async fn ask(
+        &self,
+        (prefix, transcript): &mut Self::Conversation,
+        state: &State,
+        time_left: Duration,
+    ) -> Result<Answer, ModelError> {
         let operator = |message: String, hint: &str| ModelError::Operator { message, hint: hint.into() };
-        let model = self.model.as_ref().ok_or_else(|| operator("this item needs the model".into(), "use `goppi run`"))?;
+        let model =
+            self.model.as_ref().ok_or_else(|| operator("this item needs the model".into(), "use `goppi run`"))?;
         let prefix = match prefix {
             Some(prefix) => prefix,
-            None => prefix.insert(self.prefix(model, state.setup()).await.map_err(|error| operator(error.to_string(), error.hint()))?),
+            None => prefix.insert(
+                self.prefix(model, state.setup()).await.map_err(|error| operator(error.to_string(), error.hint()))?,
+            ),
         };
         model.ask(Ask { prefix, transcript, messages: state.messages(), time_left, on_text: None }).await
     }
@@ -202,10 +213,8 @@ impl World for Session {
         if self.options.follow {
             self.options.tell(Progress::Step(&Line::of(&task.scope.run, item, state, event, None)));
         }
-        if let Event::Returned(returned) = event
-            && returned.outcome == Outcome::Rehearsed
-        {
-            self.options.tell(Progress::Rehearsed { item, text: &returned.text });
+        if let Event::Rehearsed { call, would } = event {
+            self.options.tell(Progress::Rehearsed { item, tool: &call.target.tool, args: &call.args, would });
         }
     }
 }

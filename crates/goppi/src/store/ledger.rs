@@ -46,7 +46,9 @@ impl Log<'_> {
     pub fn count_open(&self) -> Result<(u64, u64)> {
         let sql = "SELECT total(status = 'proposed'), total(status = 'in_doubt') FROM writes
                    WHERE status IN ('proposed', 'in_doubt', 'sending')";
-        Ok(self.one(sql, [], |row| Ok((row.get::<_, f64>(0)? as u64, row.get::<_, f64>(1)? as u64)))?.unwrap_or_default())
+        Ok(self
+            .one(sql, [], |row| Ok((row.get::<_, f64>(0)? as u64, row.get::<_, f64>(1)? as u64)))?
+            .unwrap_or_default())
     }
 
     /// The open entries that an item waits on.
@@ -103,9 +105,25 @@ impl Log<'_> {
                    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, nullif(?9, ''), ?10, ?11)
                    ON CONFLICT DO UPDATE
                    SET server = ?5, key = ?7, status = ?8, question = nullif(?9, ''), driver = ?10, entry = ?11";
-        let (target, key, status, entry) = (&draft.key.target, &draft.key.value, status.to_string(), serde_json::to_string(after)?);
+        let (target, key, status, entry) =
+            (&draft.key.target, &draft.key.value, status.to_string(), serde_json::to_string(after)?);
         let root = after.root();
-        self.execute(sql, params![id.item, id.call, id.undo, root, target.server, target.tool, key, status, question, self.driver, entry])?;
+        self.execute(
+            sql,
+            params![
+                id.item,
+                id.call,
+                id.undo,
+                root,
+                target.server,
+                target.tool,
+                key,
+                status,
+                question,
+                self.driver,
+                entry
+            ],
+        )?;
 
         fn share(entry: &Entry) -> Option<(&Key, Option<f64>)> {
             entry.counts().then_some((&entry.draft.key, entry.draft.amount))
@@ -135,7 +153,8 @@ impl Log<'_> {
     /// Has every item that waits on `key` look at the ledger again.
     pub(super) fn wake(&self, key: &Key) -> Result<()> {
         let values = [&key.target.server, &key.target.tool, &key.value];
-        let roots: Vec<ItemId> = self.all("SELECT root FROM waits WHERE server = ? AND tool = ? AND key = ?", values, |row| row.get(0))?;
+        let roots: Vec<ItemId> =
+            self.all("SELECT root FROM waits WHERE server = ? AND tool = ? AND key = ?", values, |row| row.get(0))?;
         for root in roots {
             self.execute("DELETE FROM waits WHERE root = ?", [root])?;
             let sql = "UPDATE items SET wake_at = 0, status = iif(status = 'waiting', 'pending', status)

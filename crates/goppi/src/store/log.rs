@@ -58,7 +58,8 @@ impl Stored {
     }
 
     pub fn event(&self) -> Result<Event> {
-        serde_json::from_str(&self.body).map_err(|error| StoreError::Damaged(format!("entry {}: {error}", self.position)))
+        serde_json::from_str(&self.body)
+            .map_err(|error| StoreError::Damaged(format!("entry {}: {error}", self.position)))
     }
 }
 
@@ -111,7 +112,15 @@ impl<'c> Log<'c> {
         let sql = "SELECT items.name, run, runs.name, is_plan, status, seq FROM items JOIN runs ON runs.id = run
                    WHERE items.id = ?";
         let row = self.one(sql, [id], |row| {
-            Ok(ItemRow { id, name: row.get(0)?, run: row.get(1)?, run_name: row.get(2)?, is_planned: row.get(3)?, status: row.get(4)?, seq: row.get(5)? })
+            Ok(ItemRow {
+                id,
+                name: row.get(0)?,
+                run: row.get(1)?,
+                run_name: row.get(2)?,
+                is_planned: row.get(3)?,
+                status: row.get(4)?,
+                seq: row.get(5)?,
+            })
         })?;
         row.ok_or_else(|| StoreError::Damaged(format!("item {id} is missing")))
     }
@@ -172,11 +181,15 @@ impl<'c> Log<'c> {
             Effect::Write(id, change) => self.change_write(id, &change, head.stamp(record.at))?,
             Effect::Finished(ending) => {
                 let status = if ending.reason.is_completion() { "completed" } else { "failed" };
-                let sql = "UPDATE items SET status = ?, reason = ?, detail = ?, reported = 0, wake_at = NULL WHERE id = ?";
+                let sql =
+                    "UPDATE items SET status = ?, reason = ?, detail = ?, reported = 0, wake_at = NULL WHERE id = ?";
                 self.execute(sql, params![status, ending.reason.to_string(), ending.detail, item.id])?;
             }
             Effect::Reopened => {
-                self.execute("UPDATE items SET status = 'pending', reason = NULL, detail = NULL WHERE id = ?", [item.id])?;
+                self.execute(
+                    "UPDATE items SET status = 'pending', reason = NULL, detail = NULL WHERE id = ?",
+                    [item.id],
+                )?;
             }
             Effect::UndoRequested => {
                 let sql = "UPDATE items SET status = 'pending', reason = NULL, detail = NULL, wake_at = 0 WHERE id = ?";
@@ -192,7 +205,11 @@ impl<'c> Log<'c> {
     }
 
     pub fn events_before(&self, item: ItemId, position: i64) -> Result<Vec<Stored>> {
-        self.all(&format!("{} WHERE item = ? AND id < ? ORDER BY id", Stored::COLUMNS), [item, position], Stored::from_row)
+        self.all(
+            &format!("{} WHERE item = ? AND id < ? ORDER BY id", Stored::COLUMNS),
+            [item, position],
+            Stored::from_row,
+        )
     }
 
     /// An item's data.

@@ -56,7 +56,7 @@ pub enum StoreError {
     #[error("the store cannot be written: the disk is full")]
     Full,
     /// A later version of goppi wrote it.
-    #[error("the store has format {0}, and this goppi reads up to format {}", MIGRATIONS.len())]
+    #[error("the store has format {0}, and this goppi reads up to format {latest}", latest = MIGRATIONS.len())]
     TooNew(i64),
     /// Something in it cannot be read.
     #[error("the store is damaged: {0}")]
@@ -73,7 +73,8 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    pub(crate) const FREE_SPACE: &str = "free some space, then run the command again; nothing that was recorded is lost";
+    pub(crate) const FREE_SPACE: &str =
+        "free some space, then run the command again; nothing that was recorded is lost";
 
     pub(crate) fn hint(&self) -> &'static str {
         match self {
@@ -102,6 +103,21 @@ impl From<serde_json::Error> for StoreError {
     }
 }
 
+/// Makes the job's state folder, which only its owner can read and which git ignores.
+pub fn state_dir(job_dir: &Path) -> Result<PathBuf, Error> {
+    let dir = job_dir.join(STATE_DIR);
+    let mut builder = fs::DirBuilder::new();
+    // On Windows a folder inherits the access list of its parent.
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(&dir).map_err(Error::file("create", &dir))?;
+    let ignore = dir.join(".gitignore");
+    if fs::metadata(&ignore).map_or(true, |file| file.len() == 0) {
+        fs::write(&ignore, "*\n").map_err(Error::file("write", &ignore))?;
+    }
+    Ok(dir)
+}
+
 /// A connection to a job's store.
 pub(crate) struct Store {
     connection: Connection,
@@ -112,24 +128,9 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Makes the job's state folder, which only its owner can read and which git ignores.
-    pub fn prepare_dir(job_dir: &Path) -> Result<PathBuf, Error> {
-        let dir = job_dir.join(STATE_DIR);
-        let mut builder = fs::DirBuilder::new();
-        // On Windows a folder inherits the access list of its parent.
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(&dir).map_err(Error::file("create", &dir))?;
-        let ignore = dir.join(".gitignore");
-        if fs::metadata(&ignore).map_or(true, |file| file.len() == 0) {
-            fs::write(&ignore, "*\n").map_err(Error::file("write", &ignore))?;
-        }
-        Ok(dir)
-    }
-
     /// Opens the store of the job in `job_dir`, making it if there is none.
     pub fn create(job_dir: &Path) -> Result<Self, Error> {
-        let dir = Self::prepare_dir(job_dir)?;
+        let dir = state_dir(job_dir)?;
         Self::at(Connection::open(dir.join(FILE))?, dir)
     }
 
@@ -142,7 +143,7 @@ impl Store {
 
     /// A copy of the job's store, for a dry run to work on. The caller holds the [`RunLock`].
     pub fn scratch_copy(job_dir: &Path) -> Result<Self, Error> {
-        let dir = Self::prepare_dir(job_dir)?;
+        let dir = state_dir(job_dir)?;
         Self::remove_scratch_copy(job_dir);
         Self::open(job_dir)?.connection.execute("VACUUM INTO ?", [dir.join(DRY_RUN_FILE).to_string_lossy()])?;
         Self::open_scratch_copy(job_dir)

@@ -82,7 +82,9 @@ impl<'l, 'c> Import<'l, 'c> {
             Ok(Known { id, position, input, status, seq: it.get(4)?, report: it.get(5)?, mirrored: it.get(6)? })
         })?;
         let input = row.input.to_string();
-        let is_same = |known: &Known| known.input == input || serde_json::from_str(&known.input).is_ok_and(|old: Value| old == row.input);
+        let is_same = |known: &Known| {
+            known.input == input || serde_json::from_str(&known.input).is_ok_and(|old: Value| old == row.input)
+        };
         if let Some(known) = known.as_ref().filter(|known| *self.seen_mut(known.id)) {
             return Ok(Some((known.position.unwrap_or_default() as usize, is_same(known))));
         }
@@ -97,10 +99,13 @@ impl<'l, 'c> Import<'l, 'c> {
                 self.log.connection.last_insert_rowid()
             }
             Some(known) => {
-                let is_unchanged = known.position == Some(position) && known.input == input
-                    && known.report.as_deref() == Some(&report) && known.mirrored.as_deref() == mark;
+                let is_unchanged = known.position == Some(position)
+                    && known.input == input
+                    && known.report.as_deref() == Some(&report)
+                    && known.mirrored.as_deref() == mark;
                 if !is_unchanged {
-                    let sql = "UPDATE items SET position = ?2, input = ?3, reported = reported AND report IS ?4, report = ?4,
+                    let sql =
+                        "UPDATE items SET position = ?2, input = ?3, reported = reported AND report IS ?4, report = ?4,
                                mirrored = ?5 WHERE id = ?1";
                     self.log.execute(sql, params![known.id, position, input, report, mark])?;
                 }
@@ -109,7 +114,8 @@ impl<'l, 'c> Import<'l, 'c> {
         };
         *self.seen_mut(id) = true;
         let is_changed = known.as_ref().is_some_and(|known| known.seq > 0 && !is_same(known));
-        let event = if is_changed { Some(Event::Reopened(Reopening::Changed)) } else { self.edit_by_hand(row, known.as_ref()) };
+        let event =
+            if is_changed { Some(Event::Reopened(Reopening::Changed)) } else { self.edit_by_hand(row, known.as_ref()) };
         event.map_or(Ok(()), |event| self.log.append(id, &[event])).map(|()| None)
     }
 
@@ -140,11 +146,15 @@ impl<'l, 'c> Import<'l, 'c> {
         for path in row.report.candidates() {
             let folded = ReportPath::fold(&path);
             let owner: Option<(String, RunId)> =
-                self.log.one("SELECT name, run FROM reports WHERE folded = ?", [&folded], |it| Ok((it.get(0)?, it.get(1)?)))?;
-            match owner {
-                Some((name, _)) if name != row.name => continue,
-                Some((_, run)) if run == self.run => {}
-                _ => drop(self.log.execute("INSERT OR REPLACE INTO reports VALUES (?, ?, ?)", params![folded, row.name, self.run])?),
+                self.log.one("SELECT name, run FROM reports WHERE folded = ?", [&folded], |it| {
+                    Ok((it.get(0)?, it.get(1)?))
+                })?;
+            if owner.as_ref().is_some_and(|(name, _)| *name != row.name) {
+                continue;
+            }
+            if owner.is_none_or(|(_, run)| run != self.run) {
+                self.log
+                    .execute("INSERT OR REPLACE INTO reports VALUES (?, ?, ?)", params![folded, row.name, self.run])?;
             }
             return Ok(path);
         }
@@ -196,7 +206,10 @@ impl Log<'_> {
     /// Notes that `plan.json` now shows these marks.
     pub fn set_mirrored(&self, run: RunId, marks: &[(String, Mark)]) -> Result<()> {
         for (name, mark) in marks {
-            self.execute("UPDATE items SET mirrored = ? WHERE run = ? AND name = ?", params![mark.as_str(), run, name])?;
+            self.execute(
+                "UPDATE items SET mirrored = ? WHERE run = ? AND name = ?",
+                params![mark.as_str(), run, name],
+            )?;
         }
         self.set_meta(MIRRORED_RUN, &run.to_string())
     }
@@ -204,10 +217,15 @@ impl Log<'_> {
     /// Where an item's report goes, unless a later run has taken that file over.
     pub fn report_path(&self, item: ItemId) -> Result<Option<String>> {
         let sql = "SELECT report, run FROM items WHERE id = ? AND report IS NOT NULL";
-        let Some((path, run)): Option<(String, RunId)> = self.one(sql, [item], |row| Ok((row.get(0)?, row.get(1)?)))? else {
+        let Some((path, run)): Option<(String, RunId)> = self.one(sql, [item], |row| Ok((row.get(0)?, row.get(1)?)))?
+        else {
             return Ok(None);
         };
-        let is_owner = self.one("SELECT 1 FROM reports WHERE folded = ? AND run = ?", params![ReportPath::fold(&path), run], |_| Ok(()))?;
+        let is_owner = self.one(
+            "SELECT 1 FROM reports WHERE folded = ? AND run = ?",
+            params![ReportPath::fold(&path), run],
+            |_| Ok(()),
+        )?;
         Ok(is_owner.map(|()| path))
     }
 

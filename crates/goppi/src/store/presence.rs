@@ -16,7 +16,7 @@ pub(crate) struct RunLock(#[allow(dead_code, reason = "it is held, never read")]
 impl RunLock {
     /// Takes the lock, unless a run has it.
     pub fn take(job_dir: &Path) -> Result<Option<Self>, Error> {
-        Ok(lock(&Store::prepare_dir(job_dir)?.join("run.lock"))?.map(Self))
+        Ok(lock(&super::state_dir(job_dir)?.join("run.lock"))?.map(Self))
     }
 }
 
@@ -71,7 +71,8 @@ impl Store {
     /// Hands back what dead drivers held: their items are pending again, and their writes in flight are in doubt.
     pub fn sweep(&mut self) -> Result<(), Error> {
         let own = self.driver.as_ref().map(|driver| driver.id);
-        let others: Vec<i64> = self.read(|log| Ok(log.all("SELECT id FROM drivers WHERE id IS NOT ?", [own], |row| row.get(0))?))?;
+        let others: Vec<i64> =
+            self.read(|log| Ok(log.all("SELECT id FROM drivers WHERE id IS NOT ?", [own], |row| row.get(0))?))?;
         for id in others {
             let path = self.lock_path(id);
             if let Some(file) = lock(&path)? {

@@ -42,7 +42,13 @@ impl Queue {
     /// The items of `run` that are not completed: all, or the `chosen`, and no more than `limit`.
     pub fn new(run: RunId, chosen: Option<Vec<ItemId>>, limit: Option<usize>) -> Self {
         let takes_strays = chosen.is_none() && limit.is_none();
-        Self { run, cursor: i64::MIN, chosen: chosen.map(Into::into), allowance: limit.unwrap_or(usize::MAX), takes_strays }
+        Self {
+            run,
+            cursor: i64::MIN,
+            chosen: chosen.map(Into::into),
+            allowance: limit.unwrap_or(usize::MAX),
+            takes_strays,
+        }
     }
 
     /// Whether every item has been begun. Some may be taken again when they wake.
@@ -63,9 +69,12 @@ const UNBEGUN: &str = "status NOT IN ('completed', 'running') AND driver IS NOT 
 impl Log<'_> {
     /// Takes up to `count` items. Those that have begun come before new ones.
     pub fn take(&mut self, queue: &mut Queue, count: usize) -> Result<Vec<Taken>> {
-        let sql = format!("SELECT id FROM items INDEXED BY items_to_wake WHERE wake_at <= ?3 AND {MAY_WAKE} ORDER BY wake_at LIMIT ?4");
+        let sql = format!(
+            "SELECT id FROM items INDEXED BY items_to_wake WHERE wake_at <= ?3 AND {MAY_WAKE} ORDER BY wake_at LIMIT ?4"
+        );
         let limit = i64::try_from(count).unwrap_or(i64::MAX);
-        let woken: Vec<ItemId> = self.all(&sql, params![self.driver, queue.takes_strays, self.now, limit], |row| row.get(0))?;
+        let woken: Vec<ItemId> =
+            self.all(&sql, params![self.driver, queue.takes_strays, self.now, limit], |row| row.get(0))?;
         let mut taken = woken.into_iter().map(|id| self.claim(id)).collect::<Result<Vec<_>>>()?;
         while taken.len() < count && !queue.is_exhausted() {
             let Some(id) = self.next_unbegun(queue)? else {
@@ -93,7 +102,8 @@ impl Log<'_> {
             "SELECT id, position FROM items INDEXED BY items_in_order
              WHERE run = ?2 AND position > ?3 AND {UNBEGUN} AND reason IS NOT 'undone' ORDER BY position LIMIT 1"
         );
-        let next = self.one(&sql, params![self.driver, queue.run, queue.cursor], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let next =
+            self.one(&sql, params![self.driver, queue.run, queue.cursor], |row| Ok((row.get(0)?, row.get(1)?)))?;
         Ok(next.map(|(id, position)| {
             queue.cursor = position;
             id
@@ -106,7 +116,10 @@ impl Log<'_> {
             self.append(id, &[Event::Reopened(Reopening::Retry)])?;
             row = self.item(id)?;
         }
-        self.execute("UPDATE items SET status = 'running', driver = ?, wake_at = NULL WHERE id = ?", params![self.driver, id])?;
+        self.execute(
+            "UPDATE items SET status = 'running', driver = ?, wake_at = NULL WHERE id = ?",
+            params![self.driver, id],
+        )?;
         let events = if row.seq == 0 { Vec::new() } else { self.events_of(id)? };
         Ok(Taken { row, input: self.input(id)?, events })
     }
@@ -122,13 +135,16 @@ impl Log<'_> {
             Pause::Until(until) => ("pending", Some(until)),
             Pause::OnLedger(until) => ("waiting", until),
         };
-        let sql = "UPDATE items SET status = iif(wake_at IS NULL, ?, 'pending'), wake_at = coalesce(wake_at, ?) WHERE id = ?";
+        let sql =
+            "UPDATE items SET status = iif(wake_at IS NULL, ?, 'pending'), wake_at = coalesce(wake_at, ?) WHERE id = ?";
         self.execute(sql, params![status, until, item]).map(drop)
     }
 
     /// When the next item that this driver may take wakes.
     pub fn next_wake(&self, queue: &Queue) -> Result<Option<Millis>> {
-        let sql = format!("SELECT wake_at FROM items INDEXED BY items_to_wake WHERE wake_at IS NOT NULL AND {MAY_WAKE} ORDER BY wake_at LIMIT 1");
+        let sql = format!(
+            "SELECT wake_at FROM items INDEXED BY items_to_wake WHERE wake_at IS NOT NULL AND {MAY_WAKE} ORDER BY wake_at LIMIT 1"
+        );
         self.one(&sql, params![self.driver, queue.takes_strays], |row| row.get(0))
     }
 

@@ -14,13 +14,16 @@ impl Log<'_> {
         for rule in rules {
             let (server, tool, fingerprint) = (&rule.target.server, &rule.target.tool, rule.fingerprint());
             let known: Vec<(String, String)> =
-                self.all("SELECT server, fingerprint FROM rules WHERE tool = ?", [tool], |row| Ok((row.get(0)?, row.get(1)?)))?;
+                self.all("SELECT server, fingerprint FROM rules WHERE tool = ?", [tool], |row| {
+                    Ok((row.get(0)?, row.get(1)?))
+                })?;
             let is_outdated = |(name, print): &&(String, String)| {
                 if name == server { *print != fingerprint } else { !servers.contains(name) }
             };
             for (old_server, _) in known.iter().filter(is_outdated) {
                 if self.one("SELECT 1 FROM drivers WHERE id IS NOT ?", [self.driver], |_| Ok(()))?.is_some() {
-                    let message = format!("the key of {tool} has changed while another goppi command still uses the old one");
+                    let message =
+                        format!("the key of {tool} has changed while another goppi command still uses the old one");
                     return Err(Error::request(message, "let that command end first"));
                 }
                 let sql = "SELECT entry FROM writes WHERE server = ? AND tool = ? ORDER BY undo";

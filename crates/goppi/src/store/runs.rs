@@ -117,7 +117,8 @@ impl Log<'_> {
 
     /// A name such as `ask-3` that no run has.
     pub fn unused_run_name(&self, stem: &str) -> Result<String> {
-        let mut number: i64 = self.connection.query_row("SELECT count(*) + 1 FROM runs WHERE NOT is_plan", [], |row| row.get(0))?;
+        let mut number: i64 =
+            self.connection.query_row("SELECT count(*) + 1 FROM runs WHERE NOT is_plan", [], |row| row.get(0))?;
         while self.run(Some(&format!("{stem}-{number}")))?.is_some() {
             number += 1;
         }
@@ -134,7 +135,8 @@ impl Log<'_> {
         let [calls, unpriced, input, cached, output] =
             [spent.model_calls, spent.unpriced_calls, spent.input_tokens, spent.cached_tokens, spent.output_tokens]
                 .map(|count| i64::try_from(count).unwrap_or(i64::MAX));
-        self.execute(sql, params![run, self.now, calls, unpriced, spent.priced_usd, input, cached, output, self.driver]).map(drop)
+        self.execute(sql, params![run, self.now, calls, unpriced, spent.priced_usd, input, cached, output, self.driver])
+            .map(drop)
     }
 
     pub fn counts(&self, run: RunId) -> Result<Counts> {
@@ -168,6 +170,12 @@ impl Log<'_> {
         self.all(sql, params![run, reason, limit], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
+    pub fn failed_with_writes(&self, run: RunId) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM items INDEXED BY items_failed WHERE run = ? AND reason != 'completed' AND status = 'failed'
+                   AND EXISTS (SELECT 1 FROM writes WHERE root = items.id AND NOT undo AND status = 'done')";
+        self.all(sql, [run], |row| row.get(0))
+    }
+
     /// The item with this name in `run`.
     pub fn find_item(&self, run: RunId, name: &str) -> Result<Option<ItemId>> {
         self.one("SELECT id FROM items WHERE run = ? AND name = ?", params![run, name], |row| row.get(0))
@@ -175,12 +183,17 @@ impl Log<'_> {
 
     /// The item with this name in the plan of `run`.
     pub fn find_planned_item(&self, run: RunId, name: &str) -> Result<Option<ItemId>> {
-        self.one("SELECT id FROM items WHERE run = ? AND name = ? AND position IS NOT NULL", params![run, name], |row| row.get(0))
+        self.one(
+            "SELECT id FROM items WHERE run = ? AND name = ? AND position IS NOT NULL",
+            params![run, name],
+            |row| row.get(0),
+        )
     }
 
     /// The item with this name in the newest run that has one.
     pub fn find_item_in_any_run(&self, name: &str) -> Result<Option<ItemId>> {
-        let sql = "SELECT items.id FROM runs CROSS JOIN items ON run = runs.id AND items.name = ? ORDER BY runs.id DESC";
+        let sql =
+            "SELECT items.id FROM runs CROSS JOIN items ON run = runs.id AND items.name = ? ORDER BY runs.id DESC";
         self.one(sql, [name], |row| row.get(0))
     }
 

@@ -87,7 +87,8 @@ fn serve(mut store: Store, messages: &mpsc::Receiver<Message>) {
         }
         not_before = (operations.len() > 2).then(|| Instant::now() + GROUPING);
         let mut replies = Vec::with_capacity(operations.len());
-        let committed = store.write(needs_sync, |log| operations.into_iter().try_for_each(|run| run(log, &mut replies)));
+        let committed =
+            store.write(needs_sync, |log| operations.into_iter().try_for_each(|run| run(log, &mut replies)));
         failure = failure.or_else(|| committed.clone().err());
         replies.into_iter().for_each(|reply| reply(committed.clone()));
         if let Some(closer) = closer {

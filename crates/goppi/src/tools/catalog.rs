@@ -36,7 +36,8 @@ impl Listed {
 
     /// The names of its arguments, if its schema lists them plainly.
     pub fn arguments(&self) -> Option<Vec<&str>> {
-        let is_composed = ["$ref", "allOf", "anyOf", "oneOf", "patternProperties"].iter().any(|key| self.schema.get(key).is_some());
+        let is_composed =
+            ["$ref", "allOf", "anyOf", "oneOf", "patternProperties"].iter().any(|key| self.schema.get(key).is_some());
         let properties = self.schema.get("properties")?.as_object().filter(|_| !is_composed)?;
         Some(properties.keys().map(String::as_str).collect())
     }
@@ -69,7 +70,9 @@ impl Catalog {
     }
 
     fn named(&self, name: &str) -> Vec<&Listed> {
-        let is_qualified = |target: &Target| name.strip_prefix(&target.server).and_then(|rest| rest.strip_prefix('.')) == Some(&target.tool);
+        let is_qualified = |target: &Target| {
+            name.strip_prefix(&target.server).and_then(|rest| rest.strip_prefix('.')) == Some(&target.tool)
+        };
         let qualified: Vec<_> = self.0.iter().filter(|tool| is_qualified(&tool.target)).collect();
         if qualified.is_empty() { self.0.iter().filter(|tool| tool.target.tool == name).collect() } else { qualified }
     }
@@ -99,9 +102,13 @@ impl Catalog {
         if !is_glob(pattern) {
             return Ok(vec![self.find(pattern, place)?]);
         }
-        let glob = globset::Glob::new(pattern).map_err(|error| place.error(error, "`*` stands for any text"))?.compile_matcher();
+        let glob = globset::Glob::new(pattern)
+            .map_err(|error| place.error(error, "`*` stands for any text"))?
+            .compile_matcher();
         // `get_*` must not take in every tool of a server called `get_data`.
-        let matches = |target: &Target| glob.is_match(&target.tool) || (pattern.contains('.') && glob.is_match(target.to_string()));
+        let matches = |target: &Target| {
+            glob.is_match(&target.tool) || (pattern.contains('.') && glob.is_match(target.to_string()))
+        };
         let found: Vec<_> = self.0.iter().filter(|tool| matches(&tool.target)).collect();
         if found.is_empty() {
             let known = self.0.iter().map(|tool| tool.target.tool.as_str());

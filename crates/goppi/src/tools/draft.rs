@@ -11,12 +11,23 @@ impl Catalog {
     pub fn draft(&self) -> String {
         let quoted = |tool| serde_json::Value::from(self.spelling(tool)).to_string();
         let (reads, writes): (Vec<_>, Vec<_>) = self.tools().iter().partition(|tool| tool.reads_only == Some(true));
-        let mut block = format!("[tools]\nread = {}\n", Value::from(reads.iter().map(|tool| self.spelling(tool)).collect::<Vec<_>>()));
+        let mut block = format!(
+            "[tools]\nread = {}\n",
+            Value::from(reads.iter().map(|tool| self.spelling(tool)).collect::<Vec<_>>())
+        );
         for tool in writes {
             let name = self.spelling(tool);
             let is_bare = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-            let note = if tool.reads_only.is_none() { "  # it does not say whether it writes; if it only reads, move it to `read`" } else { "" };
-            let _ = write!(block, "\n[tools.write.{}]{note}\napprove = \"ask\"\n", if is_bare { name } else { quoted(tool) });
+            let note = if tool.reads_only.is_none() {
+                "  # it does not say whether it writes; if it only reads, move it to `read`"
+            } else {
+                ""
+            };
+            let _ = write!(
+                block,
+                "\n[tools.write.{}]{note}\napprove = \"ask\"\n",
+                if is_bare { name } else { quoted(tool) }
+            );
         }
         block
     }

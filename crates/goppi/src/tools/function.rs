@@ -48,7 +48,13 @@ impl Function {
 
     pub(super) fn listed(&self, server: &str) -> Listed {
         let target = Target { server: server.to_owned(), tool: self.name.clone() };
-        Listed { name: String::new(), target, description: self.description.clone(), schema: self.schema.clone(), reads_only: None }
+        Listed {
+            name: String::new(),
+            target,
+            description: self.description.clone(),
+            schema: self.schema.clone(),
+            reads_only: None,
+        }
     }
 
     pub(super) async fn call(&self, args: &Args) -> Result<ToolReply, ToolFault> {

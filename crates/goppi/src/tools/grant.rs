@@ -44,8 +44,11 @@ impl Grant {
             grant.write_rules.push(rule);
         }
         let undos = grant.write_rules.iter().flat_map(|rule| &rule.undo).map(|undo| &undo.target);
-        let writes: BTreeSet<Target> = grant.write_rules.iter().map(|rule| &rule.target).chain(undos).cloned().collect();
-        if let Some(check) = grant.write_rules.iter().flat_map(|rule| &rule.check).find(|it| writes.contains(&it.call.target)) {
+        let writes: BTreeSet<Target> =
+            grant.write_rules.iter().map(|rule| &rule.target).chain(undos).cloned().collect();
+        if let Some(check) =
+            grant.write_rules.iter().flat_map(|rule| &rule.check).find(|it| writes.contains(&it.call.target))
+        {
             let message = format!("{} is used in a `check`, but it writes", check.call.target);
             return Err(place.at("write").error(message, "check with a tool that only reads"));
         }
@@ -62,7 +65,13 @@ impl Grant {
         Ok(grant)
     }
 
-    fn add_reads(&mut self, file: &ToolsFile, catalog: &Catalog, writes: &BTreeSet<Target>, place: &Place<'_>) -> Result<(), Error> {
+    fn add_reads(
+        &mut self,
+        file: &ToolsFile,
+        catalog: &Catalog,
+        writes: &BTreeSet<Target>,
+        place: &Place<'_>,
+    ) -> Result<(), Error> {
         let mut cached = BTreeSet::new();
         for pattern in &file.cache {
             cached.extend(catalog.matching(pattern, &place.at("cache"))?.into_iter().map(|tool| &tool.target));
@@ -102,7 +111,8 @@ impl Grant {
     }
 
     fn add(&mut self, tool: &Listed, access: Access) -> Result<(), String> {
-        let schema = Schema::new(&tool.schema).map_err(|error| format!("the schema of {} cannot be used: {error}", tool.target))?;
+        let schema = Schema::new(&tool.schema)
+            .map_err(|error| format!("the schema of {} cannot be used: {error}", tool.target))?;
         let mut shown = tool.schema.clone();
         if let Access::Write(rule) = &access {
             rule.filled_in().for_each(|name| hide(&mut shown, name));
@@ -129,7 +139,9 @@ fn hide(schema: &mut Value, argument: &str) {
         }
     }
     let pointer = schema.get("$ref").and_then(Value::as_str).and_then(|to| to.strip_prefix('#')).map(str::to_owned);
-    if let Some(referred) = pointer.filter(|pointer| !pointer.is_empty()).and_then(|pointer| schema.pointer_mut(&pointer)) {
+    if let Some(referred) =
+        pointer.filter(|pointer| !pointer.is_empty()).and_then(|pointer| schema.pointer_mut(&pointer))
+    {
         hide(referred, argument);
     }
 }

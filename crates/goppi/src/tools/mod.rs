@@ -19,7 +19,7 @@ pub(crate) use self::{
 use crate::{
     Error, Job,
     mcp::{CallError, Host, Server, ToolCall},
-    store::Store,
+    store::state_dir,
 };
 
 /// The server name under which a job's Rust functions are listed.
@@ -44,10 +44,15 @@ impl Toolbox {
     /// Connects to all of the job's servers at once.
     pub async fn connect(job: &Job) -> Result<Self, Error> {
         if !job.functions.is_empty() && job.file.servers.contains_key(FUNCTIONS) {
-            return Err(job.source.at("servers").at(FUNCTIONS).error("that name is the Rust functions'", "rename the server"));
+            return Err(job
+                .source
+                .at("servers")
+                .at(FUNCTIONS)
+                .error("that name is the Rust functions'", "rename the server"));
         }
-        let host = Host { job_dir: job.dir.clone(), state_dir: Store::prepare_dir(&job.dir)?, vars: job.vars.clone() };
-        let connected = join_all(job.file.servers.iter().map(|(name, config)| Server::connect(name, config, &host))).await;
+        let host = Host { job_dir: job.dir.clone(), state_dir: state_dir(&job.dir)?, vars: job.vars.clone() };
+        let connected =
+            join_all(job.file.servers.iter().map(|(name, config)| Server::connect(name, config, &host))).await;
         let functions = job.functions.iter().map(|function| (function.name().to_owned(), function.clone())).collect();
         let (mut toolbox, mut failure) = (Self { servers: BTreeMap::new(), functions }, None);
         for (name, server) in job.file.servers.keys().zip(connected) {
@@ -83,12 +88,19 @@ impl Toolbox {
         let timed_out = || ToolFault::NoReply(format!("{} timed out after {timeout:?}", target.tool));
         let Some(server) = self.servers.get(&target.server) else {
             return Ok(match self.functions.get(&target.tool).filter(|_| target.server == FUNCTIONS) {
-                Some(function) => tokio::time::timeout(timeout, function.call(args)).await.unwrap_or_else(|_| Err(timed_out())),
+                Some(function) => {
+                    tokio::time::timeout(timeout, function.call(args)).await.unwrap_or_else(|_| Err(timed_out()))
+                }
                 None => Err(ToolFault::NotSent(format!("the job no longer has {target}"))),
             });
         };
         Ok(match server.call(ToolCall { tool: &target.tool, args, timeout, is_write }).await {
-            Ok(output) => Ok(ToolReply { text: output.text, structured: output.structured, images: output.images, is_error: output.is_error }),
+            Ok(output) => Ok(ToolReply {
+                text: output.text,
+                structured: output.structured,
+                images: output.images,
+                is_error: output.is_error,
+            }),
             Err(CallError::NotSent { message }) => Err(ToolFault::NotSent(message)),
             Err(CallError::TimedOut) => Err(timed_out()),
             Err(CallError::Lost { message }) => Err(ToolFault::NoReply(message)),

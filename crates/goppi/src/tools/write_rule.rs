@@ -47,7 +47,9 @@ pub(super) fn compile(
         let hint = "add `key = \"{{ args.… }}\"` to say what makes two calls the same write, or `repeatable = true` if doing it twice is harmless";
         return Err(place.at("approve").error("this write can go through unasked, but has no `key`", hint));
     }
-    let key = |source: &String| compiler.parsed(Template::identifying(source), Template::reads, BEFORE_SENDING, &place.at("key"));
+    let key = |source: &String| {
+        compiler.parsed(Template::identifying(source), Template::reads, BEFORE_SENDING, &place.at("key"))
+    };
     let rule = WriteRule {
         target: tool.target.clone(),
         approve: must_ask.map_or(approve, |why| Approve::Overruled(why.to_owned())),
@@ -56,13 +58,23 @@ pub(super) fn compile(
         ignore: file.ignore.clone(),
         ok: file.ok.as_ref().map(|ok| compiler.condition(ok, WITH_RESULT, &place.at("ok"))).transpose()?,
         check: file.check.as_ref().map(|check| compiler.check(check, &place.at("check"))).transpose()?,
-        undo: file.undo.as_ref().map(|undo| compiler.call(&undo.tool, &undo.args, WITH_RESULT, &place.at("undo"))).transpose()?,
+        undo: file
+            .undo
+            .as_ref()
+            .map(|undo| compiler.call(&undo.tool, &undo.args, WITH_RESULT, &place.at("undo")))
+            .transpose()?,
         idempotency_arg: file.idempotency_arg.clone(),
         repeatable: file.repeatable,
         max_count: file.max_count,
         max_total: match &file.max_total {
-            Some(cap) if cap.is >= 0.0 => Some(TotalCap { of: compiler.condition(&cap.of, BEFORE_SENDING, &place.at("max_total"))?, is: cap.is }),
-            Some(_) => return Err(place.at("max_total").error("`is` must be 0 or more", "give the most that a run may write unasked")),
+            Some(cap) if cap.is >= 0.0 => {
+                Some(TotalCap { of: compiler.condition(&cap.of, BEFORE_SENDING, &place.at("max_total"))?, is: cap.is })
+            }
+            Some(_) => {
+                return Err(place
+                    .at("max_total")
+                    .error("`is` must be 0 or more", "give the most that a run may write unasked"));
+            }
             None => None,
         },
     };
@@ -73,11 +85,15 @@ pub(super) fn compile(
 /// A key that changes when the model rewords a call, or never changes at all, tells no two writes apart rightly.
 fn check_key(rule: &WriteRule, place: &Place<'_>) -> Result<(), Error> {
     if let Some(name) = rule.idempotency_arg.as_ref().filter(|name| rule.bind.iter().any(|(bound, _)| bound == *name)) {
-        return Err(place.at("bind").error(format!("`{name}` is the idempotency_arg"), "goppi fills it in; take it out of `bind`"));
+        return Err(place
+            .at("bind")
+            .error(format!("`{name}` is the idempotency_arg"), "goppi fills it in; take it out of `bind`"));
     }
     let Some(reads) = rule.key.as_ref().map(Template::reads) else { return Ok(()) };
     if reads.is_empty() {
-        return Err(place.at("key").error("it is the same text for every write", "it is a template, as in \"{{ args.order_id }}\""));
+        return Err(place
+            .at("key")
+            .error("it is the same text for every write", "it is a template, as in \"{{ args.order_id }}\""));
     }
     match rule.ignore.iter().chain(&rule.idempotency_arg).find(|name| reads.contains(&format!("args.{name}"))) {
         Some(name) => {
@@ -99,7 +115,13 @@ fn has_argument(tool: &Listed, name: &str, place: &Place<'_>) -> Result<(), Erro
 
 impl Compiler<'_> {
     /// A template or condition that reads only names it will be given, and arguments that the tool has.
-    fn parsed<T>(&self, parsed: Result<T, ExprError>, reads: fn(&T) -> BTreeSet<String>, names: &[&str], place: &Place<'_>) -> Result<T, Error> {
+    fn parsed<T>(
+        &self,
+        parsed: Result<T, ExprError>,
+        reads: fn(&T) -> BTreeSet<String>,
+        names: &[&str],
+        place: &Place<'_>,
+    ) -> Result<T, Error> {
         let parsed = checked(parsed, reads, names, place)?;
         let reads = reads(&parsed);
         let arguments: Vec<_> = reads.iter().filter_map(|name| name.strip_prefix("args.")?.split('.').next()).collect();
@@ -112,7 +134,13 @@ impl Compiler<'_> {
     }
 
     /// Arguments for `callee`.
-    fn fields(&self, fields: &Map<String, Value>, callee: &Listed, names: &[&str], place: &Place<'_>) -> Result<Vec<(String, ValueTemplate)>, Error> {
+    fn fields(
+        &self,
+        fields: &Map<String, Value>,
+        callee: &Listed,
+        names: &[&str],
+        place: &Place<'_>,
+    ) -> Result<Vec<(String, ValueTemplate)>, Error> {
         let field = |(name, value): (&String, &Value)| {
             has_argument(callee, name, place)?;
             Ok((name.clone(), self.parsed(ValueTemplate::parse(value), ValueTemplate::reads, names, place)?))
@@ -120,7 +148,13 @@ impl Compiler<'_> {
         fields.iter().map(field).collect()
     }
 
-    fn call(&self, tool: &str, args: &Map<String, Value>, names: &[&str], place: &Place<'_>) -> Result<CallTemplate, Error> {
+    fn call(
+        &self,
+        tool: &str,
+        args: &Map<String, Value>,
+        names: &[&str],
+        place: &Place<'_>,
+    ) -> Result<CallTemplate, Error> {
         // A name that several servers have most likely means the write's own.
         let callee = match self.catalog.lookup(&format!("{}.{tool}", self.tool.target.server)) {
             Ok(callee) => callee,

@@ -115,7 +115,10 @@ pub(crate) fn open_approval(log: &Log<'_>, id: &str) -> Result<Option<Approval>,
 pub(crate) fn decide(log: &mut Log<'_>, id: &str, decision: Decision, by: &str) -> Result<Approval, Error> {
     let see_list = "`goppi approvals` lists what is open now";
     let entry = log.entry_by_question(&id.trim().to_ascii_lowercase())?.ok_or_else(|| {
-        Error::request(format!("no write has the id {id:?}; if one did, things have changed and it has a new id"), see_list)
+        Error::request(
+            format!("no write has the id {id:?}; if one did, things have changed and it has a new id"),
+            see_list,
+        )
     })?;
     let events = entry.decide(decision, by).map_err(|refusal| {
         let hint = match refusal {
@@ -133,17 +136,26 @@ pub(crate) fn decide(log: &mut Log<'_>, id: &str, decision: Decision, by: &str) 
 /// Refuses to undo an item when nothing would come of it but the item's failure.
 pub(crate) fn check_undoable(log: &Log<'_>, job: &Job, item: &ItemRow) -> Result<(), Error> {
     let entries = log.entries_of(item.id)?;
-    let made: Vec<_> = entries.iter().filter(|it| !it.id.undo && matches!(it.status, Status::Done | Status::InDoubt)).collect();
+    let made: Vec<_> =
+        entries.iter().filter(|it| !it.id.undo && matches!(it.status, Status::Done | Status::InDoubt)).collect();
     let Some(first) = made.first() else {
-        return Err(Error::request(format!("item {:?} has no write to undo", item.name), "`goppi show ID` lists an item's writes"));
+        return Err(Error::request(
+            format!("item {:?} has no write to undo", item.name),
+            "`goppi show ID` lists an item's writes",
+        ));
     };
     let has_undo = |entry: &&Entry| {
         let target = &entry.draft.key.target;
-        job.file.write_files().any(|(name, write)| write.undo.is_some() && (*name == target.tool || *name == target.to_string()))
+        job.file
+            .write_files()
+            .any(|(name, write)| write.undo.is_some() && (*name == target.tool || *name == target.to_string()))
     };
     if made.iter().any(has_undo) {
         return Ok(());
     }
     let tool = &first.draft.key.target.tool;
-    Err(Error::request(format!("the job file does not say how to undo {tool}"), format!("add `undo` to [tools.write.{tool}]")))
+    Err(Error::request(
+        format!("the job file does not say how to undo {tool}"),
+        format!("add `undo` to [tools.write.{tool}]"),
+    ))
 }

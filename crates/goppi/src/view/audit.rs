@@ -22,7 +22,11 @@ struct Open<'a> {
     mask: Mask<'a>,
 }
 
-pub(super) fn each_line(log: &Log<'_>, masked: &[String], mut visit: impl FnMut(&Value) -> io::Result<()>) -> Result<(), Error> {
+pub(super) fn each_line(
+    log: &Log<'_>,
+    masked: &[String],
+    mut visit: impl FnMut(&Value) -> io::Result<()>,
+) -> Result<(), Error> {
     let mut open = HashMap::new();
     log.each_event(|stored| {
         let teller = match open.entry(stored.item) {
@@ -48,7 +52,8 @@ impl<'a> Open<'a> {
 
     fn line(&mut self, log: &Log<'_>, stored: &Stored) -> Result<Value, StoreError> {
         let event = stored.event()?;
-        let mut line = serde_json::to_value(Line { text: None, ..tell(log, &self.item, &self.state, stored, &event)? })?;
+        let mut line =
+            serde_json::to_value(Line { text: None, ..tell(log, &self.item, &self.state, stored, &event)? })?;
         if let Event::Started { input, .. } = &event {
             self.mask.learn(input);
         }

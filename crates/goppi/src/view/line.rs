@@ -73,7 +73,10 @@ pub struct Line {
 
 /// JSON if it is, else text.
 pub(super) fn loosely(text: &str) -> Value {
-    serde_json::from_str(text).ok().filter(|value: &Value| value.is_object() || value.is_array()).unwrap_or_else(|| text.into())
+    serde_json::from_str(text)
+        .ok()
+        .filter(|value: &Value| value.is_object() || value.is_array())
+        .unwrap_or_else(|| text.into())
 }
 
 fn said(text: &str) -> Option<String> {
@@ -94,14 +97,22 @@ impl Line {
                 Self { event: "started", text: said(format!("{prompt}\n\n{briefing}").trim_end()), ..line }
             }
             Event::Replied { reply, ms, .. } => line.reply(reply, *ms),
-            Event::Corrected { reason, text } => Self { event: "corrected", rule: Some(reason.to_string()), text: said(text), ..line },
-            Event::Returned(returned) => of_call(line, returned.call).result(returned),
-            Event::Lost { call, message, ms } => Self { event: "tool_lost", detail: said(message), ms: Some(*ms), ..of_call(line, *call) },
-            Event::Write { change: change @ (Change::Proposed { draft, .. } | Change::Intent { draft, .. }), .. } => {
-                line.of_write(draft).change(change)
+            Event::Corrected { reason, text } => {
+                Self { event: "corrected", rule: Some(reason.to_string()), text: said(text), ..line }
             }
+            Event::Returned(returned) => of_call(line, returned.call).result(returned),
+            Event::Lost { call, message, ms } => {
+                Self { event: "tool_lost", detail: said(message), ms: Some(*ms), ..of_call(line, *call) }
+            }
+            Event::Write {
+                change: change @ (Change::Proposed { draft, .. } | Change::Intent { draft, .. }), ..
+            } => line.of_write(draft).change(change),
             Event::Write { id, change } if id.undo && draft.is_none() => line.change(change),
             Event::Write { id, change } => of_call(line, id.call).change(change),
+            Event::Rehearsed { call, would } => {
+                let line = line.of_call(&call.target.tool, Value::Object(call.args.clone()));
+                Self { event: "write_rehearsed", detail: said(would), ..line }
+            }
             Event::AttemptEnded { ending, .. } => line.ending("attempt_ended", ending),
             Event::Undoing { ending, by } => Self { person: by.clone(), ..line.ending("undoing", ending) },
             Event::Finished(ending) if ending.reason.is_completion() => line.ending("completed", ending),
@@ -134,7 +145,11 @@ impl Line {
             event: "model_reply",
             turn: self.turn + 1,
             text: said(&reply.text),
-            calls: reply.calls.iter().map(|call| json!({"tool_name": call.name, "args": loosely(&call.args)})).collect(),
+            calls: reply
+                .calls
+                .iter()
+                .map(|call| json!({"tool_name": call.name, "args": loosely(&call.args)}))
+                .collect(),
             model: Some(reply.model.clone()),
             usage: Some(reply.usage),
             cost_usd: reply.cost_usd,
@@ -172,7 +187,9 @@ impl Line {
             Change::Done { text, .. } => Self { event: "write_done", result: Some(loosely(text)), ..line },
             Change::Failed { text } => Self { event: "write_failed", result: Some(loosely(text)), ..line },
             Change::Doubted { doubt } => Self { event: "write_in_doubt", detail: Some(doubt.to_string()), ..line },
-            Change::Checked { finding, .. } => Self { event: "write_checked", rule: said("check"), detail: said(finding), ..line },
+            Change::Checked { finding, .. } => {
+                Self { event: "write_checked", rule: said("check"), detail: said(finding), ..line }
+            }
             Change::Settled { done, result, by } => Self {
                 event: if *done { "write_resolved_done" } else { "write_resolved_not_done" },
                 rule: by.is_none().then(|| "check".into()),

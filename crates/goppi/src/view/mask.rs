@@ -41,7 +41,9 @@ impl<'a> Mask<'a> {
 
     fn learn_within(&mut self, value: &Value, is_masked: bool) {
         match value {
-            Value::Object(fields) => fields.iter().for_each(|(name, value)| self.learn_within(value, is_masked || self.names(name))),
+            Value::Object(fields) => {
+                fields.iter().for_each(|(name, value)| self.learn_within(value, is_masked || self.names(name)))
+            }
             Value::Array(values) => values.iter().for_each(|value| self.learn_within(value, is_masked)),
             Value::String(text) if is_masked => drop(self.seen.insert(text.clone())),
             Value::Number(number) if is_masked => drop(self.seen.insert(number.to_string())),
@@ -80,14 +82,21 @@ impl<'a> Mask<'a> {
         match value {
             Value::Array(values) => values.iter_mut().for_each(|value| self.hide_text(value, is_foreign)),
             Value::Object(fields) => {
-                for (name, value) in fields.iter_mut().filter(|(name, _)| is_foreign || !BOOKKEEPING.contains(&name.as_str())) {
+                for (name, value) in
+                    fields.iter_mut().filter(|(name, _)| is_foreign || !BOOKKEEPING.contains(&name.as_str()))
+                {
                     self.hide_text(value, is_foreign || FOREIGN.contains(&name.as_str()));
                 }
             }
             Value::String(text) => {
                 // Messages quote JSON, cut short at any point: from a masked field's name on, nothing is safe to show.
                 let lower = text.to_ascii_lowercase();
-                if let Some(at) = self.fields.iter().filter_map(|name| lower.find(&format!("\"{}\"", name.to_ascii_lowercase()))).min() {
+                if let Some(at) = self
+                    .fields
+                    .iter()
+                    .filter_map(|name| lower.find(&format!("\"{}\"", name.to_ascii_lowercase())))
+                    .min()
+                {
                     text.replace_range(at.., HIDDEN);
                 }
                 for secret in self.seen.iter().rev().filter(|secret| secret.chars().count() >= SHORTEST_SOUGHT) {

@@ -11,17 +11,17 @@ use std::path::{Path, PathBuf};
 
 use goppi_core::{ItemId, Millis, RunId, ledger::Decision};
 
-pub(crate) use self::{
-    approval::{check_undoable, decide, open_approval},
-    mask::Mask,
-    status::status,
-    story::story,
-};
 pub use self::{
     approval::{Approval, Write},
     line::Line,
     status::{Failure, Status},
     story::Story,
+};
+pub(crate) use self::{
+    approval::{check_undoable, decide, open_approval},
+    mask::Mask,
+    status::status,
+    story::story,
 };
 use crate::{
     Error, JOB_FILE, Job, STATE_DIR, Verified,
@@ -76,6 +76,13 @@ impl Records {
     pub fn decide(&mut self, ids: &[String], decision: &Decision, by: &str) -> Result<Vec<Approval>, Error> {
         self.store.sweep()?;
         self.store.write(true, |log| ids.iter().map(|id| decide(log, id, decision.clone(), by)).collect())
+    }
+
+    /// The ids of a run's failed items that have writes in effect.
+    pub fn failed_with_writes(&mut self, run: Option<&str>) -> Result<Vec<String>, Error> {
+        self.read(|log| {
+            Ok(status::find_run(log, run)?.map(|run| log.failed_with_writes(run.id)).transpose()?.unwrap_or_default())
+        })
     }
 
     /// Gives `visit` a JSON object for each entry of the log, in order, with the job's `[audit] mask` applied.

@@ -53,9 +53,10 @@ pub struct Failure {
 /// The run with this name, which must exist, or else the latest run if there is one.
 pub(super) fn find_run(log: &Log<'_>, name: Option<&str>) -> Result<Option<RunRow>, Error> {
     match (log.run(name)?, name) {
-        (None, Some(name)) => {
-            Err(Error::request(format!("there is no run {name:?}"), suggest(name, log.run_names()?.iter().map(String::as_str))))
-        }
+        (None, Some(name)) => Err(Error::request(
+            format!("there is no run {name:?}"),
+            suggest(name, log.run_names()?.iter().map(String::as_str)),
+        )),
         (run, _) => Ok(run),
     }
 }

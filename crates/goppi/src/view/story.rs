@@ -66,10 +66,18 @@ pub(crate) fn story(log: &Log<'_>, id: ItemId) -> Result<Story, Error> {
 }
 
 /// The line for a stored event. A write is told with the arguments that were sent, which `bind` may have changed.
-pub(super) fn tell(log: &Log<'_>, item: &ItemRow, state: &State, stored: &Stored, event: &Event) -> Result<Line, StoreError> {
+pub(super) fn tell(
+    log: &Log<'_>,
+    item: &ItemRow,
+    state: &State,
+    stored: &Stored,
+    event: &Event,
+) -> Result<Line, StoreError> {
     let write = match event {
         Event::Write { id, .. } => Some(*id),
-        Event::Returned(returned) if returned.outcome != Outcome::Read => Some(WriteId { item: item.id, call: returned.call, undo: false }),
+        Event::Returned(returned) if returned.outcome != Outcome::Read => {
+            Some(WriteId { item: item.id, call: returned.call, undo: false })
+        }
         _ => None,
     };
     let entry = write.map(|id| log.entry(id)).transpose()?.flatten();

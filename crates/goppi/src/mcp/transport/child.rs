@@ -1,6 +1,5 @@
 //! Runs a server as a child process, and sees to it that neither it nor its own children outlive goppi.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -23,16 +22,6 @@ const GRACE: Duration = Duration::from_millis(500);
 /// How long the streams of a dead child are read, in case one of its own children holds them open.
 const DRAIN: Duration = Duration::from_millis(1500);
 
-/// What programs need to find their files, language, certificates and proxy. Nothing else is passed on.
-#[rustfmt::skip]
-const INHERITED: &[&str] = &[
-    "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER",
-    "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR",
-    "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE",
-    "APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE", "PROGRAMDATA",
-    "PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE", "WINDIR",
-];
-
 pub struct Program {
     pub(super) log: Arc<Log>,
     name: String,
@@ -46,16 +35,18 @@ pub struct Program {
 
 impl Program {
     pub(super) fn new(name: &str, config: &ServerConfig, host: &Host, secrets: &Arc<Secrets>) -> Self {
-        let inherited =
-            host.vars.iter().filter(|(name, _)| INHERITED.iter().any(|known| known.eq_ignore_ascii_case(name)));
-        let inherited: BTreeMap<_, _> = inherited.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let job_dir = std::path::absolute(&host.job_dir).unwrap_or_else(|_| host.job_dir.clone());
         Self {
             log: Arc::new(Log::new(&host.state_dir, name, secrets.clone())),
             name: name.to_owned(),
             command: config.command.clone().unwrap_or_default(),
             args: config.args.clone(),
-            env: inherited.into_iter().chain(config.env.clone()).collect(),
+            env: host
+                .vars
+                .for_children()
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .chain(config.env.clone())
+                .collect(),
             cwd: config.cwd.as_ref().map_or_else(|| job_dir.clone(), |cwd| job_dir.join(cwd)),
             job_dir,
         }

@@ -1,0 +1,251 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+
+/// Runs an LLM agent over every item of a plan, and sees the job through.
+#[derive(Parser)]
+#[command(name = "goppi", version)]
+pub struct Cli {
+    /// Work on the job in this folder
+    #[arg(
+        short = 'C',
+        global = true,
+        value_name = "DIR",
+        default_value = ".",
+        hide_default_value = true,
+        display_order = 100
+    )]
+    pub dir: PathBuf,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a working job into the folder; nothing is overwritten
+    Init(Init),
+    /// Run the items that are not completed
+    #[command(
+        after_help = "Exit codes: 0 all completed, 1 some failed, 2 the operator must act, 3 items wait for a person, 130 interrupted."
+    )]
+    Run(Run),
+    /// Show a run's counts, cost and time
+    Status {
+        #[command(flatten)]
+        view: View,
+    },
+    /// Tell one item's whole story
+    Show {
+        /// The item's id
+        id: String,
+        #[command(flatten)]
+        view: View,
+    },
+    /// List the writes that wait for a person
+    Approvals {
+        #[command(flatten)]
+        filter: Filter,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Allow writes to be sent, each once and with exactly the arguments shown
+    Approve {
+        #[command(flatten)]
+        choice: Choice,
+    },
+    /// Refuse writes
+    Deny {
+        #[command(flatten)]
+        choice: Choice,
+        /// Why; the model is told
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+    /// Say whether writes in doubt took effect
+    Resolve(Resolve),
+    /// Reverse the writes of items, newest first
+    Undo(Undo),
+    /// Print the log as JSON lines, or check its hash chain
+    Audit {
+        /// Check the chain, and print its head hash
+        #[arg(long)]
+        verify: bool,
+        /// A head hash printed earlier, which the log must still hold
+        #[arg(long, value_name = "HASH", requires = "verify")]
+        head: Option<String>,
+        /// Print the outcome of --verify as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run the job's agent once, and print its answer
+    Ask(Ask),
+    /// Run one of the bundled MCP servers
+    Serve(Serve),
+    /// Print the JSON Schema of goppi.toml
+    Schema,
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// What to start from; a folder with plan.json and skills/SKILL.md is adopted as it is
+    pub template: Option<Template>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Template {
+    /// Questions about a sample shop's orders; needs no key
+    Orders,
+    /// A weather report for each city of a plan
+    Weather,
+    /// The bare shape of a job
+    Blank,
+}
+
+/// How an agent is run.
+#[derive(Args)]
+pub struct Driving {
+    /// Use this model in place of the job's, as in ollama:qwen3
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Stay until every waiting write has been decided, here or by another command
+    #[arg(long)]
+    pub wait: bool,
+    /// Follow each model call and tool call
+    #[arg(short, long)]
+    pub verbose: bool,
+    /// Print the outcome as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The job's folder
+    #[arg(value_name = "DIR")]
+    pub folder: Option<PathBuf>,
+    /// Begin at most N items
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Run only this item; may be given several times
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    pub only: Vec<String>,
+    /// The run's name: a new one starts every item afresh, a known one resumes
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Ask the model and make reads, but list writes instead of sending them, and record nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub driving: Driving,
+}
+
+#[derive(Args)]
+pub struct Ask {
+    /// The question
+    #[arg(required = true)]
+    pub text: Vec<String>,
+    #[command(flatten)]
+    pub driving: Driving,
+}
+
+#[derive(Args)]
+pub struct View {
+    /// The run to look at, in place of the latest
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Filter {
+    /// Only the writes of this item; may be given several times
+    #[arg(long, value_name = "ID")]
+    pub item: Vec<String>,
+    /// Only the writes with this tool
+    #[arg(long)]
+    pub tool: Option<String>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true).multiple(true).args(["ids", "all", "item", "tool"]))]
+pub struct Choice {
+    /// Ids from `goppi approvals`
+    #[arg(value_name = "ID", conflicts_with_all = ["all", "item", "tool"])]
+    pub ids: Vec<String>,
+    /// Every write that is open to this decision
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub filter: Filter,
+    #[command(flatten)]
+    pub person: Person,
+}
+
+#[derive(Args)]
+pub struct Person {
+    /// Who decides, for the record; the default is your login name
+    #[arg(long, value_name = "NAME")]
+    pub by: Option<String>,
+}
+
+impl Person {
+    pub fn name(&self) -> String {
+        self.by.clone().unwrap_or_else(login_name)
+    }
+}
+
+pub fn login_name() -> String {
+    whoami::username().unwrap_or_else(|_| "an unnamed user".into())
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("finding").required(true).args(["done", "not_done"]))]
+pub struct Resolve {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// It took effect, and is not sent again
+    #[arg(long)]
+    pub done: bool,
+    /// It did not, and may be sent again
+    #[arg(long)]
+    pub not_done: bool,
+    /// What the tool would have replied, as JSON or text
+    #[arg(long, conflicts_with = "not_done")]
+    pub result: Option<String>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true).args(["items", "failed"]))]
+pub struct Undo {
+    /// The items' ids
+    #[arg(value_name = "ITEM")]
+    pub items: Vec<String>,
+    /// Every failed item that has writes in effect
+    #[arg(long)]
+    pub failed: bool,
+    /// The run that they are of, in place of the latest
+    #[arg(long)]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub person: Person,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The server
+    #[arg(value_parser = goppi_servers::Builtin::ALL.map(goppi_servers::Builtin::name))]
+    pub server: String,
+    /// Serve Streamable HTTP on a port or HOST:PORT instead of stdio; off loopback, set GOPPI_TOKEN
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<String>,
+}

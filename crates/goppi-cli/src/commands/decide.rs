@@ -1,0 +1,84 @@
+//! The commands about writes that wait for a person: `approvals`, `approve`, `deny` and `resolve`.
+
+use std::path::Path;
+
+use anyhow::Result;
+use goppi::{Approval, Decision, Records, WriteState};
+use serde_json::Value;
+
+use crate::{
+    args::{Choice, Filter},
+    exit::refuse,
+    narrate,
+    text::{command, note, one_line, print, print_json},
+};
+
+fn matching(records: &mut Records, filter: &Filter) -> Result<Vec<Approval>> {
+    let items: Vec<_> = filter.item.iter().map(|item| goppi::normal_name(item)).collect();
+    let is_tool = |approval: &Approval, tool: &String| {
+        *tool == approval.tool || *tool == format!("{}.{}", approval.server, approval.tool)
+    };
+    let mut approvals = records.approvals()?;
+    approvals.retain(|it| {
+        (items.is_empty() || items.contains(&it.item)) && filter.tool.iter().all(|tool| is_tool(it, tool))
+    });
+    Ok(approvals)
+}
+
+pub fn list(dir: &Path, filter: &Filter, json: bool) -> Result<()> {
+    let approvals = matching(&mut Records::open(dir)?, filter)?;
+    if json {
+        return Ok(print_json(&approvals)?);
+    }
+    approvals.iter().try_for_each(|approval| print(format!("{}\n", narrate::approval(approval))))?;
+    let has = |state| approvals.iter().any(|approval| approval.state == state);
+    if has(WriteState::Proposed) {
+        note(format!("Next: `{}` or `{}`", command(dir, "approve ID"), command(dir, "deny ID --reason TEXT")));
+    }
+    if has(WriteState::InDoubt) {
+        note(format!(
+            "Next: find out whether it took effect, then `{}` or `--not-done`",
+            command(dir, "resolve ID --done")
+        ));
+    }
+    if approvals.is_empty() {
+        note("No write waits for a person.");
+    }
+    Ok(())
+}
+
+pub fn decide(dir: &Path, choice: &Choice, decision: &Decision) -> Result<()> {
+    let mut records = Records::open(dir)?;
+    let (open_to_it, verb) = match decision {
+        Decision::Approve => (WriteState::Proposed, "approved"),
+        Decision::Deny(_) => (WriteState::Proposed, "denied"),
+        Decision::Done(_) => (WriteState::InDoubt, "resolved as done"),
+        Decision::NotDone => (WriteState::InDoubt, "resolved as not done"),
+    };
+    let mut ids = choice.ids.clone();
+    if ids.is_empty() {
+        ids.extend(
+            matching(&mut records, &choice.filter)?.into_iter().filter(|it| it.state == open_to_it).map(|it| it.id),
+        );
+    }
+    if ids.is_empty() {
+        return Err(refuse(
+            format!("no such write waits to be {verb}"),
+            format!("`{}` lists what is open", command(dir, "approvals")),
+        ));
+    }
+    if ids.len() > 1 && matches!(decision, Decision::Done(Some(_))) {
+        return Err(refuse("one --result cannot be that of several writes", "resolve them one at a time"));
+    }
+    for approval in records.decide(&ids, decision, &choice.person.name())? {
+        let Approval { id, item, tool, args, .. } = approval;
+        print(one_line(&format!("{id} {verb}: {tool} {} for item {item}", Value::Object(args))))?;
+    }
+    note(format!("Next: a run that is going on picks this up; otherwise `{}`", command(dir, "run")));
+    Ok(())
+}
+
+/// A tool's result as a person gives it: JSON if it is, else text.
+pub fn parse_result(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_else(|_| text.into())
+}

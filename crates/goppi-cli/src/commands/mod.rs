@@ -1,0 +1,49 @@
+//! One module for each group of commands.
+
+pub mod decide;
+mod init;
+mod look;
+mod run;
+mod serve;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use goppi::{Decision, Job};
+
+use crate::{
+    args::{Cli, Command},
+    exit::Exit,
+    text::{print, print_json},
+};
+
+pub async fn dispatch(Cli { dir, command }: Cli) -> Result<Exit> {
+    match command {
+        Command::Run(args) => return run::run(&dir, args).await,
+        Command::Ask(args) => return run::ask(&dir, args).await,
+        Command::Undo(args) => return run::undo(&dir, args).await,
+        Command::Audit { verify: true, head, json } => return look::verify(&dir, head.as_deref(), json),
+        Command::Audit { .. } => look::audit(&dir)?,
+        Command::Init(args) => init::init(&dir, &args)?,
+        Command::Status { view } => look::status(&dir, &view)?,
+        Command::Show { id, view } => look::show(&dir, &id, &view)?,
+        Command::Approvals { filter, json } => decide::list(&dir, &filter, json)?,
+        Command::Approve { choice } => decide::decide(&dir, &choice, &Decision::Approve)?,
+        Command::Deny { choice, reason } => decide::decide(&dir, &choice, &Decision::Deny(reason))?,
+        Command::Resolve(args) => {
+            let decision = if args.done {
+                Decision::Done(args.result.as_deref().map(decide::parse_result))
+            } else {
+                Decision::NotDone
+            };
+            decide::decide(&dir, &args.choice, &decision)?;
+        }
+        Command::Serve(args) => serve::serve(&dir, args).await?,
+        Command::Schema => print_json(&Job::schema())?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "goppi", &mut script);
+            print(String::from_utf8_lossy(&script))?;
+        }
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,140 @@
+//! The commands that drive items: `run`, `ask` and `undo`.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::Result;
+use goppi::{CancellationToken, Job, Options, Outcome, Records, Story, Summary};
+
+use crate::{
+    args::{Ask, Driving, Run, Undo},
+    exit::Exit,
+    narrate,
+    progress::{Detail, Display},
+    prompt::Terminal,
+    signals::Signals,
+    text::{brief, command, id_argument, note, one_line, plain, print, print_json},
+};
+
+pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
+    let dir = match &args.folder {
+        Some(folder) if dir == Path::new(".") => folder.clone(),
+        folder => folder.as_ref().map_or_else(|| dir.to_owned(), |folder| dir.join(folder)),
+    };
+    let job = Job::load(&dir)?;
+    let display = Display::new(Detail::Plan, args.driving.json);
+    let Run { limit, only, name, dry_run, .. } = args;
+    let summary = goppi::run(job, Options { limit, only, name, dry_run, ..driving(&display, &args.driving) }).await;
+    let rehearsed = display.close();
+    let summary = summary?;
+    if args.driving.json {
+        let mut status = serde_json::to_value(&summary.status)?;
+        if dry_run {
+            status["writes"] = rehearsed.into();
+        }
+        print_json(&status)?;
+    }
+    close(&summary, &dir, dry_run).iter().for_each(note);
+    Ok(summary.outcome.into())
+}
+
+fn close(summary: &Summary, dir: &Path, dry_run: bool) -> Vec<String> {
+    let status = &summary.status;
+    let mut lines = narrate::status(status);
+    if summary.outcome == Outcome::Interrupted {
+        lines.insert(0, "Stopped. Everything so far is recorded.".into());
+    }
+    if let Some(report) = &summary.first_report {
+        let path = if dir == Path::new(".") { report.into() } else { dir.join(report) };
+        lines.push(format!(
+            "Reports: {}{}",
+            one_line(&path.to_string_lossy()),
+            if summary.finished > 1 { ", …" } else { "" }
+        ));
+    }
+    if dry_run {
+        lines.push("That was a dry run: no write was sent, and nothing was recorded.".into());
+    } else {
+        lines.extend(narrate::next_steps(status, dir));
+    }
+    match status.items.total {
+        0 => lines.push("The plan has no items.".into()),
+        total if summary.finished == 0 && status.items.completed == total => {
+            lines.push(format!(
+                "Nothing was left to do. `{}` starts every item afresh.",
+                command(dir, "run --name NAME")
+            ));
+        }
+        _ => {}
+    }
+    lines
+}
+
+pub async fn ask(dir: &Path, args: Ask) -> Result<Exit> {
+    let job = Job::load(dir)?;
+    let display = Display::new(Detail::Notices, args.driving.json);
+    let asked = goppi::ask(job, &args.text.join(" "), driving(&display, &args.driving)).await;
+    display.close();
+    let (outcome, story) = asked?;
+    match &story.answer {
+        _ if args.driving.json => print_json(&story)?,
+        Some(answer) => print(plain(answer.trim_end()))?,
+        None => {}
+    }
+    if outcome != Outcome::Completed {
+        note(format!("No answer: {}", standing(&story, dir)));
+    }
+    Ok(outcome.into())
+}
+
+pub async fn undo(dir: &Path, args: Undo) -> Result<Exit> {
+    let job = Arc::new(Job::load(dir)?);
+    let items = if args.failed { Records::open(dir)?.failed_with_writes(args.name.as_deref())? } else { args.items };
+    let display = Display::new(Detail::Notices, false);
+    let undone = goppi::undo(job, &items, &args.person.name(), Options { name: args.name, ..attended(&display) }).await;
+    display.close();
+    let (outcome, stories) = undone?;
+    for story in &stories {
+        print(format!("{}: {}", one_line(&story.item), standing(story, dir)))?;
+    }
+    Ok(outcome.into())
+}
+
+/// Where an item without an answer stands, and what to do about it.
+fn standing(story: &Story, dir: &Path) -> String {
+    let show = command(dir, &format!("show {}", id_argument(&story.item)));
+    match (&story.exit_reason, story.status.as_str()) {
+        (Some(reason), _) => {
+            format!("{} ({reason}). `{show}` tells more.", brief(story.detail.as_deref().unwrap_or_default(), 1_000))
+        }
+        (None, "waiting") => {
+            format!(
+                "a write waits for a person. `{}` lists it; once it is decided, `{}` goes on.",
+                command(dir, "approvals"),
+                command(dir, "run")
+            )
+        }
+        (None, _) => format!("stopped. `{show}` tells how far it came."),
+    }
+}
+
+fn driving(display: &Arc<Display>, args: &Driving) -> Options {
+    Options { model: args.model.clone(), wait: args.wait, follow: args.verbose, ..attended(display) }
+}
+
+/// Options that show progress, ask the person at the terminal, and stop on a signal.
+fn attended(display: &Arc<Display>) -> Options {
+    let stop = CancellationToken::new();
+    let (stopping, shown) = (stop.clone(), Arc::clone(display));
+    if let Ok(mut signals) = Signals::listen() {
+        tokio::spawn(async move {
+            signals.next().await;
+            stopping.cancel();
+            shown.release();
+            shown.say("Stopping once the calls in flight are recorded. Press Ctrl-C again to stop at once.");
+            signals.next().await;
+            shown.close();
+            std::process::exit(Exit::Interrupted as i32);
+        });
+    }
+    Options { watcher: Some(display.watcher()), approver: Terminal::approver(display), stop, ..Options::default() }
+}

@@ -1,0 +1,139 @@
+//! The library's views in words.
+
+use std::path::Path;
+
+use console::style;
+use goppi::{Approval, Counts, Line, Status, WriteState};
+use serde_json::Value;
+
+use crate::text::{brief, command, cost, counted, duration, id_argument, one_line};
+
+fn compact(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// One event on one line, with foreign text cut to `width` characters.
+pub fn step(line: &Line, width: usize) -> String {
+    let cut = |value: &Value| brief(&compact(value), width);
+    let mut parts = vec![line.event.replace('_', " ")];
+    parts.extend(line.tool_name.as_deref().map(|tool| brief(tool, 80)));
+    parts.extend(line.args.as_ref().map(cut));
+    parts.extend(line.outcome.map(|outcome| format!("→ {}", outcome.to_string().replace('_', " "))));
+    parts.extend(line.exit_reason.as_ref().filter(|reason| *reason != line.event).map(|reason| format!("({reason})")));
+    parts.extend(line.person.as_deref().map(|person| format!("by {}", one_line(person))));
+    parts.extend(
+        line.rule.as_deref().filter(|_| line.outcome.is_none()).map(|rule| format!("[{}]", brief(rule, width))),
+    );
+    parts.extend(line.usage.map(|usage| format!("{}+{} tokens", usage.input, usage.output)));
+    parts.extend(line.ms.filter(|ms| *ms > 0).map(|ms| duration(ms as f64 / 1e3)));
+    let calls = line.calls.iter().map(|call| format!("calls {} {}", cut(&call["tool_name"]), cut(&call["args"])));
+    let said = line
+        .text
+        .iter()
+        .chain(&line.detail)
+        .map(|text| brief(text, width))
+        .chain(calls)
+        .chain(line.result.as_ref().map(cut));
+    let said: Vec<_> = said.collect();
+    if said.is_empty() { parts.join(" ") } else { format!("{}: {}", parts.join(" "), said.join("; ")) }
+}
+
+/// Such as `3 of 5 completed, 1 failed, 1 waiting`.
+pub fn counts(counts: &Counts) -> String {
+    let rest = [
+        (counts.failed, "failed"),
+        (counts.waiting, "waiting"),
+        (counts.running, "running"),
+        (counts.pending, "pending"),
+    ];
+    let rest = rest.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}"));
+    format!("{} of {} completed{}", counts.completed, counts.total, rest.collect::<String>())
+}
+
+/// A run's counts, cost and time, and its failures by cause.
+pub fn status(status: &Status) -> Vec<String> {
+    let Some(run) = &status.run else { return vec![format!("Not run yet: {}", counts(&status.items))] };
+    let usage = &status.usage;
+    let cached = match usage.cached_tokens {
+        0 => String::new(),
+        cached => format!(" ({:.0}% cached)", 100.0 * cached as f64 / usage.input_tokens.max(1) as f64),
+    };
+    let mut lines = vec![
+        format!("Run {}: {}", one_line(run), counts(&status.items)),
+        format!(
+            "{}, {} tokens in{cached} and {} out, {}, {}",
+            counted(usage.model_calls, "model call"),
+            usage.input_tokens,
+            usage.output_tokens,
+            cost(usage),
+            duration(status.seconds)
+        ),
+    ];
+    for failure in &status.failures {
+        let items: Vec<_> = failure.items.iter().map(|item| brief(item, 40)).collect();
+        let more = if failure.count > items.len() as u64 { ", …" } else { "" };
+        lines.push(format!("Failed, {} × {}: {}{more}", failure.count, failure.exit_reason, items.join(", ")));
+        lines.extend((!failure.detail.is_empty()).then(|| format!("  {}", brief(&failure.detail, 400))));
+    }
+    let open = [(status.proposed, "to approve"), (status.in_doubt, "in doubt")];
+    let open: Vec<_> = open
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, words)| format!("{} {words}", counted(*count, "write")))
+        .collect();
+    lines.extend((!open.is_empty()).then(|| format!("Waiting for a person: {}", open.join(", "))));
+    lines
+}
+
+/// The commands that move the job on from `status`.
+pub fn next_steps(status: &Status, dir: &Path) -> Vec<String> {
+    let (run, items) = (command(dir, "run"), &status.items);
+    let mut steps = Vec::new();
+    if status.proposed + status.in_doubt > 0 {
+        steps.push(format!("`{}` lists what to decide", command(dir, "approvals")));
+    }
+    let (undone, failures): (Vec<_>, Vec<_>) =
+        status.failures.iter().partition(|failure| failure.exit_reason == "undone");
+    if let Some(item) = failures.iter().flat_map(|failure| &failure.items).next() {
+        steps.push(format!("`{}` tells what went wrong", command(dir, &format!("show {}", id_argument(item)))));
+    }
+    if let Some(item) = undone.iter().flat_map(|failure| &failure.items).next() {
+        steps.push(format!("`{run} --only {}` runs an undone item again", crate::text::quoted(item)));
+    }
+    steps.extend(match items {
+        Counts { running: 1.., .. } => None,
+        _ if items.pending + items.waiting > 0 || status.run.is_none() => Some(format!("`{run}` goes on")),
+        _ if !failures.is_empty() => Some(format!("`{run}` tries the failed items again")),
+        _ => None,
+    });
+    steps.into_iter().map(|step| format!("Next: {step}")).collect()
+}
+
+/// All that a person needs to decide on a write. The arguments are never shortened.
+pub fn approval(approval: &Approval) -> String {
+    let kind = match (approval.state, approval.undo) {
+        (WriteState::InDoubt, false) => "in doubt",
+        (WriteState::InDoubt, true) => "undo in doubt",
+        (_, false) => "to approve",
+        (_, true) => "undo to approve",
+    };
+    let args = |args| one_line(&Value::Object(serde_json::Map::clone(args)).to_string());
+    let mut lines = vec![
+        format!("{}  {kind}: {}", style(&approval.id).bold(), style(one_line(&approval.tool)).bold()),
+        format!("  item       {} (run {})", one_line(&approval.item), one_line(&approval.run)),
+        format!("  arguments  {}", args(&approval.args)),
+        format!("  why        {}", brief(&approval.why, 1_000)),
+    ];
+    lines.extend(approval.said.as_deref().map(|said| format!("  model says {}", brief(said, 1_000))));
+    lines.extend(approval.earlier.iter().map(|write| {
+        let state = write.state.to_string().replace('_', " ");
+        format!(
+            "  earlier    {} {}: {state}, by item {} at {}",
+            one_line(&write.tool),
+            args(&write.args),
+            one_line(&write.item),
+            write.since
+        )
+    }));
+    lines.join("\n")
+}

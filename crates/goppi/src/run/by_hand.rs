@@ -1,0 +1,104 @@
+//! Driving items that a person names, outside a run of the plan. Both of these work while the job is running.
+
+use std::sync::Arc;
+
+use goppi_core::{Ending, Event, ItemId, Reason, RunId};
+
+use super::{Options, Outcome, Plan, mirror::Mirror, session::Needs, sit};
+use crate::{
+    Error, Job, Story, WriteState, items,
+    store::{ItemRow, Log, Queue, RunLock, Store},
+    view,
+};
+
+/// Runs the job's agent once, on `text` in place of an item's prompt. It is recorded, and its writes go through the
+/// job's ledger.
+pub async fn ask(job: impl Into<Arc<Job>>, text: &str, options: Options) -> Result<(Outcome, Story), Error> {
+    refuse_dry_run(&options)?;
+    let job = job.into();
+    if text.trim().is_empty() {
+        return Err(Error::request("there is nothing to ask", "give the question as text"));
+    }
+    let mut store = Store::create(&job.dir)?;
+    store.begin_driving()?;
+    let (run, name, item) = store.write(false, |log| {
+        let name = log.unused_run_name("ask")?;
+        let run = log.enter_run(&name, false)?;
+        Ok::<_, Error>((run, name.clone(), log.add_item(run, &name, &text.into())?))
+    })?;
+    let outcome = sit_on(&job, &options, store, (run, name), vec![item], Needs::ModelAndTools).await?;
+    Ok((outcome, Store::open(&job.dir)?.read(|log| view::story(log, item))?))
+}
+
+/// Reverses the writes of the items `ids`, each item's newest first, at the wish of the person `by`. The items then
+/// count as failed, and run again only when they are asked for by name. The outcome is [`Outcome::Failed`] if a write
+/// stays in effect.
+pub async fn undo(
+    job: impl Into<Arc<Job>>,
+    ids: &[String],
+    by: &str,
+    options: Options,
+) -> Result<(Outcome, Vec<Story>), Error> {
+    refuse_dry_run(&options)?;
+    let job = job.into();
+    let mut store = Store::open(&job.dir)?;
+    let find = |log: &Log<'_>| ids.iter().map(|id| view::find_item(log, options.name.as_deref(), id)).collect();
+    let items: Vec<ItemId> = store.read(find)?;
+    let first = *items
+        .first()
+        .ok_or_else(|| Error::request("there is no item to undo", "`goppi show ID` lists an item's writes"))?;
+    store.begin_driving()?;
+    let first = store.write(true, |log| {
+        items.iter().try_for_each(|item| request_undo(log, &job, &log.item(*item)?, by))?;
+        Ok::<_, Error>(log.item(first)?)
+    })?;
+    let outcome = sit_on(&job, &options, store, (first.run, first.run_name), items.clone(), Needs::Tools).await?;
+
+    let mut store = Store::open(&job.dir)?;
+    // A run that is going on keeps the file up to date by itself.
+    if let Some(path) = items::plan_json_path(&job)
+        && let Some(_lock) = RunLock::take(&job.dir)?
+        && store.read(|log| Ok(log.mirrors(first.run)?))?
+    {
+        Mirror { path, run: first.run }.update(&mut store)?;
+    }
+    let stories: Vec<_> = store.read(|log| items.iter().map(|item| view::story(log, *item)).collect())?;
+    let is_whole =
+        stories.iter().flat_map(|story| &story.writes).all(|write| write.undo || write.state != WriteState::Done);
+    Ok((if outcome == Outcome::Failed && is_whole { Outcome::Completed } else { outcome }, stories))
+}
+
+fn request_undo(log: &mut Log<'_>, job: &Job, item: &ItemRow, by: &str) -> Result<(), Error> {
+    if item.status == "running" {
+        return Err(Error::request(
+            format!("item {:?} is running", item.name),
+            "undo it once it has finished or waits",
+        ));
+    }
+    if !log.state_of(item.id)?.is_undoing() {
+        view::check_undoable(log, job, item)?;
+        let ending = Ending::new(Reason::Undone, format!("undone by {by}"));
+        log.append(item.id, &[Event::Undoing { ending, by: Some(by.to_owned()) }])?;
+    }
+    Ok(log.reserve(item.id)?)
+}
+
+async fn sit_on(
+    job: &Arc<Job>,
+    options: &Options,
+    store: Store,
+    (run, name): (RunId, String),
+    items: Vec<ItemId>,
+    needs: Needs,
+) -> Result<Outcome, Error> {
+    let plan = Plan { run, name, queue: Queue::new(run, Some(items), None), writes_reports: false, mirror: None };
+    Ok(sit(job, options, store, &plan, needs).await?.worked.outcome(options))
+}
+
+fn refuse_dry_run(options: &Options) -> Result<(), Error> {
+    if options.dry_run {
+        Err(Error::request("only a run of the plan can be a dry run", "use `goppi run --dry-run`"))
+    } else {
+        Ok(())
+    }
+}
