@@ -17,6 +17,7 @@ mod request;
 mod write;
 
 use std::{
+    collections::BTreeMap,
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::{Arc, Mutex, PoisonError},
@@ -29,7 +30,6 @@ use axum::{
     extract::{DefaultBodyLimit, State},
     http::{HeaderMap, StatusCode, Uri},
     response::{IntoResponse, Response},
-    routing::post,
 };
 use futures_util::{StreamExt, stream};
 use tokio::{net::TcpSocket, runtime::Builder, sync::oneshot};
@@ -48,6 +48,7 @@ pub const ANTHROPIC_KEY: &str = "fictional-anthropic-key";
 struct Script {
     decide: Box<dyn Fn(&Request) -> Reply + Send + Sync>,
     requests: Mutex<Vec<Request>>,
+    pages: Mutex<BTreeMap<String, (StatusCode, String)>>,
 }
 
 /// A running provider. It has a thread of its own, so any kind of test can use it, and stops when dropped.
@@ -64,7 +65,7 @@ impl Provider {
     /// Like the real ones, it answers 400 without asking `decide` to a call that has no result, a result that has no
     /// call, and a tool name that is malformed or repeated.
     pub fn start(decide: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        let script = Arc::new(Script { decide: Box::new(decide), requests: Mutex::default() });
+        let script = Arc::new(Script { decide: Box::new(decide), requests: Mutex::default(), pages: Mutex::default() });
         let mut provider = Self { address: (Ipv4Addr::LOCALHOST, 0).into(), script, server: None };
         provider.come_back();
         provider
@@ -94,7 +95,7 @@ impl Provider {
             let _context = runtime.enter();
             socket.listen(4096)?
         };
-        let router = Router::new().fallback(post(answer)).layer(DefaultBodyLimit::disable());
+        let router = Router::new().fallback(answer).layer(DefaultBodyLimit::disable());
         let server = axum::serve(listener, router.with_state(self.script.clone()));
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::spawn(move || {
@@ -122,6 +123,12 @@ impl Provider {
         ]
     }
 
+    /// Answers every request for `path`, which is none of the three wires', with `body`.
+    pub fn serve_page(&self, path: &str, status: u16, body: impl ToString) {
+        let page = (StatusCode::from_u16(status).expect("a valid status"), body.to_string());
+        self.script.pages.lock().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned(), page);
+    }
+
     /// Every request so far, in the order they came, the refused ones too.
     pub fn requests(&self) -> Vec<Request> {
         self.script.requests.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -135,7 +142,10 @@ impl Drop for Provider {
 }
 
 async fn answer(State(script): State<Arc<Script>>, uri: Uri, headers: HeaderMap, raw: String) -> Response {
-    let Some(wire) = Wire::at(uri.path()) else { return (StatusCode::NOT_FOUND, "404 page not found").into_response() };
+    let Some(wire) = Wire::at(uri.path()) else {
+        let page = script.pages.lock().unwrap_or_else(PoisonError::into_inner).get(uri.path()).cloned();
+        return page.unwrap_or((StatusCode::NOT_FOUND, "404 page not found".to_owned())).into_response();
+    };
     let Ok(mut request) = Request::read(wire, &headers, raw) else { return StatusCode::BAD_REQUEST.into_response() };
     {
         let mut requests = script.requests.lock().unwrap_or_else(PoisonError::into_inner);

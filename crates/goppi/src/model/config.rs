@@ -1,6 +1,6 @@
 //! The job file's `[provider]` table.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -21,6 +21,8 @@ pub struct ProviderConfig {
     pub api_key_env: Option<String>,
     /// Whether replies are streamed. By default, only those that are shown as they arrive or may be very long.
     pub stream: Option<bool>,
+    /// The most calls to have under way at once. By default there is no limit, except 4 for Ollama.
+    pub concurrency: Option<NonZeroUsize>,
     /// What tokens cost, in place of the built-in prices.
     pub prices: Option<Prices>,
     /// Headers to send with each request.
@@ -67,6 +69,7 @@ impl std::fmt::Debug for ProviderConfig {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("ProviderConfig")
             .field("stream", &self.stream)
+            .field("concurrency", &self.concurrency)
             .field("prices", &self.prices)
             .field("headers", &self.headers.keys())
             .field("request", &self.request.keys())

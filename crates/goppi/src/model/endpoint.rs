@@ -1,6 +1,6 @@
 //! Turns a model's name, the job's settings and the variables into an address and headers.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, num::NonZeroUsize};
 
 use reqwest::{
     Url,
@@ -15,6 +15,8 @@ use crate::vars::Vars;
 
 const ANTHROPIC_VERSION: &str = "2026-10-21";
 const OLLAMA_PORT: u16 = 11434;
+/// Ollama queues what it cannot run at once, and time in its queue would count against each item's timeout.
+const OLLAMA_CONCURRENCY: usize = 4;
 /// Shorter values are placeholders, and hiding them would garble a message.
 const MIN_SECRET_BYTES: usize = 4;
 const MAX_QUOTE_CHARS: usize = 600;
@@ -83,6 +85,7 @@ pub(super) struct Endpoint {
     pub key_var: String,
     /// Whether the provider, or a proxy on the way, may ask for TLS.
     pub needs_tls: bool,
+    pub concurrency: Option<usize>,
     secrets: Vec<String>,
 }
 
@@ -109,6 +112,10 @@ impl Endpoint {
             headers: headers(vendor, official, key, config, vars)?,
             key_var: config.api_key_env.as_deref().unwrap_or(vendor.key_var()).to_owned(),
             needs_tls: url.scheme() == "https" || vars.iter().any(tls_proxy),
+            concurrency: config
+                .concurrency
+                .map(NonZeroUsize::get)
+                .or((dialect == Dialect::Ollama && !official).then_some(OLLAMA_CONCURRENCY)),
             secrets: secrets(&url, key, config),
             url,
         })

@@ -191,6 +191,10 @@ impl Complaint {
     }
 }
 
+pub(super) fn says_too_long(body: &str) -> bool {
+    Complaint::from_error(&body.into()).says(TOO_LONG)
+}
+
 pub(super) fn address_hint(vendor: Vendor) -> String {
     let more = match vendor {
         Vendor::OpenAi => " It usually ends in /v1. For a server without the Responses API, use openai-chat:.",

@@ -6,6 +6,8 @@ mod config;
 mod endpoint;
 mod error;
 mod fault;
+mod ollama;
+mod pace;
 mod price;
 mod remote;
 mod request;
@@ -114,7 +116,7 @@ impl Model {
         Ok(Model {
             encoder: Encoder::new(spec, name, wire, endpoint.dialect, config),
             pricer: Pricer::new(vendor, name, &endpoint.shown, config.prices),
-            remote: Remote::new(endpoint, notify),
+            remote: Remote::new(endpoint, name, notify),
         })
     }
 
@@ -138,7 +140,7 @@ impl Model {
     ///
     /// The first call may wait some tens of milliseconds for the price table, so leave it until a reply has come.
     pub fn context_window(&self) -> Option<u64> {
-        self.pricer.context_window()
+        self.remote.context_window().or_else(|| self.pricer.context_window())
     }
 
     /// Encodes what all requests of a run start with.

@@ -47,6 +47,11 @@ impl Shape {
 }
 
 impl Prefix {
+    /// By the rule of thumb that providers' own rate limiters use: four bytes of text to a token.
+    pub(super) fn estimate_tokens(&self, transcript: &Transcript) -> usize {
+        (self.head.len() + transcript.list.bytes().len()).saturating_sub(transcript.image_bytes) / 4
+    }
+
     pub(super) fn join(&self, transcript: &Transcript, shape: Shape) -> Vec<u8> {
         let messages = transcript.list.bytes();
         let comma: &[u8] = if self.head.ends_with(b"[") || messages.is_empty() { b"" } else { b"," };
@@ -59,14 +64,15 @@ impl Prefix {
 pub struct Transcript {
     list: List,
     seen: usize,
-    has_images: bool,
+    /// The part of `list` that is pictures.
+    image_bytes: usize,
     images_refused: bool,
 }
 
 impl Transcript {
     /// Starts again with notes in place of pictures. False if there were none.
     pub(super) fn drop_images(&mut self) -> bool {
-        let had_images = self.has_images;
+        let had_images = self.image_bytes > 0;
         if had_images {
             *self = Self { images_refused: true, ..Self::default() };
         }
@@ -176,7 +182,7 @@ impl Encoder {
             for image in left_out {
                 *text.to_mut() += &format!("\n[A picture ({}) that this model cannot be shown.]", image.media_type);
             }
-            transcript.has_images |= !images.is_empty();
+            transcript.image_bytes += images.iter().map(|image| image.base64.len()).sum::<usize>();
             let call_id = foreign_at.map_or((&result.call_id).into(), |at| portable_id(at, nth).into());
             outcomes.push(Outcome { call_id, text, images, is_error: result.is_error });
         }

@@ -1,0 +1,145 @@
+//! Decides when each call to a provider may go. [`limiter`] holds the rules; this module holds the queue and the clock.
+
+mod limiter;
+mod outage;
+mod quota;
+mod rate;
+#[cfg(test)]
+mod simulation;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    time::Duration,
+};
+
+use reqwest::{
+    Url,
+    header::{AUTHORIZATION, HeaderMap, HeaderValue},
+};
+use tokio::{sync::Notify, time::Instant};
+
+use self::limiter::{Limiter, Ticket, Wait};
+pub(super) use self::limiter::{News, Outcome};
+use super::{ModelError, endpoint::Endpoint};
+
+/// Providers keep their limits by address, key and model.
+type Account = (Url, Option<HeaderValue>, String);
+
+/// The gates in use, so that a job's agents share one when they share a model.
+static GATES: Mutex<Vec<(Account, Weak<Gate>)>> = Mutex::new(Vec::new());
+
+/// The queue of calls to one model. It needs no task of its own: the call at its head watches the clock.
+pub(super) struct Gate {
+    state: Mutex<State>,
+    origin: Instant,
+    /// Held by the call at the head. Tokio's lock serves waiters in order.
+    head: tokio::sync::Mutex<()>,
+    /// Held by the only call without priority that may wait for `head`.
+    back: tokio::sync::Mutex<()>,
+    changed: Notify,
+}
+
+struct State {
+    limiter: Limiter,
+    /// When the queue was last sent away, and why.
+    dismissed: Option<(Instant, ModelError)>,
+}
+
+impl Gate {
+    pub fn shared(endpoint: &Endpoint, model: &str, concurrency: Option<usize>) -> Arc<Self> {
+        let account = (endpoint.url.clone(), endpoint.headers.get(AUTHORIZATION).cloned(), model.to_owned());
+        let mut gates = GATES.lock().unwrap_or_else(PoisonError::into_inner);
+        gates.retain(|(_, gate)| gate.strong_count() > 0);
+        if let Some(gate) = gates.iter().filter(|(known, _)| *known == account).find_map(|(_, gate)| gate.upgrade()) {
+            return gate;
+        }
+        let limiter = Limiter::new(concurrency.unwrap_or(usize::MAX).min(socket_budget()));
+        let gate = Arc::new(Self {
+            state: Mutex::new(State { limiter, dismissed: None }),
+            origin: Instant::now(),
+            head: tokio::sync::Mutex::default(),
+            back: tokio::sync::Mutex::default(),
+            changed: Notify::new(),
+        });
+        gates.push((account, Arc::downgrade(&gate)));
+        gate
+    }
+
+    /// Waits until a call with about `tokens` of input may go. Fails if the queue was sent away after `since`.
+    pub async fn enter(&self, priority: bool, tokens: usize, since: Instant) -> Result<Permit<'_>, ModelError> {
+        let _back = if priority { None } else { Some(self.back.lock().await) };
+        let _head = self.head.lock().await;
+        loop {
+            let wait = {
+                let mut state = self.state();
+                if let Some((_, error)) = state.dismissed.as_ref().filter(|(at, _)| *at >= since) {
+                    return Err(error.clone());
+                }
+                match state.limiter.admit(self.now(), tokens as f64) {
+                    Ok(ticket) => return Ok(Permit { gate: self, ticket }),
+                    Err(wait) => wait,
+                }
+            };
+            match wait {
+                Wait::Until(at) => {
+                    let at = self.origin + Duration::try_from_secs_f64(at).unwrap_or_default();
+                    let _ = tokio::time::timeout_at(at, self.changed.notified()).await;
+                }
+                Wait::ForACall => self.changed.notified().await,
+            }
+        }
+    }
+
+    /// Fails every call that is waiting.
+    pub fn dismiss(&self, error: &ModelError) {
+        self.state().dismissed = Some((Instant::now(), error.clone()));
+        self.changed.notify_one();
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.state().limiter.is_down()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn now(&self) -> f64 {
+        self.origin.elapsed().as_secs_f64()
+    }
+}
+
+/// Leave to have one call under way.
+pub(super) struct Permit<'a> {
+    gate: &'a Gate,
+    ticket: Ticket,
+}
+
+impl Permit<'_> {
+    /// Learns from the rate-limit headers of this call's response.
+    pub fn observe(&self, headers: &HeaderMap) {
+        for reading in quota::readings(headers, jiff::Timestamp::now()) {
+            self.gate.state().limiter.observe(&self.ticket, reading);
+        }
+    }
+
+    pub fn finish(self, outcome: Outcome) -> Option<News> {
+        self.gate.state().limiter.report(self.gate.now(), &self.ticket, outcome)
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        self.gate.state().limiter.release();
+        self.gate.changed.notify_one();
+    }
+}
+
+/// How many connections may be open without leaving tools, the store and reports short of file descriptors.
+fn socket_budget() -> usize {
+    #[cfg(unix)]
+    if let Ok(limit) = rlimit::Resource::NOFILE.get_soft() {
+        return usize::try_from(limit / 3).unwrap_or(usize::MAX).max(1);
+    }
+    usize::MAX
+}
