@@ -45,6 +45,7 @@ const BAD_SETTING: &[&str] = &[
     "unknown parameter",
     "unrecognized request argument",
     "unknown name",
+    "extra inputs are not permitted",
     "invalid schema",
     "invalid_function_parameters",
     "invalid_json_schema",
@@ -52,6 +53,8 @@ const BAD_SETTING: &[&str] = &[
     "enable-auto-tool-choice",
     "deprecated for this model",
 ];
+const MESSAGES_FIELDS: &[&str] =
+    &["messages", "model", "system", "tools", "tool_choice", "max_tokens", "output_config", "thinking", "temperature"];
 const PICTURES: &[&str] = &["image", "vision", "multimodal"];
 const CACHE_CONTROLS: &[&str] = &["prompt_cache_key", "cache_control"];
 
@@ -108,10 +111,7 @@ impl Complaint {
     pub fn from_error(error: &Value) -> Self {
         let message = error.as_str().or(error["message"].as_str()).map_or_else(|| error.to_string(), str::to_owned);
         // Anthropic starts its message with the field's path, as in `tools.0.input_schema: …`.
-        let is_path = |path: &&str| {
-            path.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b"._".contains(&b))
-                && error["type"] == "invalid_request_error"
-        };
+        let is_path = |path: &&str| path.split('.').next().is_some_and(|field| MESSAGES_FIELDS.contains(&field));
         let field = error["param"].as_str().or(message.split_once(": ").map(|(path, _)| path).filter(is_path));
         Self {
             status: error["code"].as_u64().and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok()),

@@ -12,6 +12,7 @@ mod price;
 mod remote;
 mod request;
 mod schema;
+mod shared;
 mod transport;
 mod wire;
 

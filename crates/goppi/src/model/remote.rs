@@ -42,7 +42,7 @@ pub(super) struct Remote {
 impl Remote {
     pub fn new(endpoint: Endpoint, model: &str, notify: Notify) -> Self {
         Self {
-            gate: Gate::shared(&endpoint, model, endpoint.concurrency),
+            gate: Gate::shared(&endpoint, model),
             window: (endpoint.vendor == Vendor::Ollama).then(ollama::Window::default),
             transport: Transport::new(endpoint),
             notify,
@@ -111,7 +111,13 @@ impl Remote {
                     priority = false;
                 }
                 Err(Fault::Unreachable { message }) if !self.reached.load(Relaxed) => {
-                    return Err(ModelError::operator(message, address_hint(self.transport.endpoint.vendor)));
+                    let hint = match message.contains("certificate") {
+                        true => {
+                            "Add the issuer to the system's certificates, or name its file in SSL_CERT_FILE.".to_owned()
+                        }
+                        false => address_hint(self.transport.endpoint.vendor),
+                    };
+                    return Err(ModelError::Operator { message, hint });
                 }
                 Err(Fault::Unreachable { message }) => self.finish(permit, Outcome::Unreachable, &message)?,
                 Err(Fault::NoSockets) => self.finish(permit, Outcome::NoSockets, "too many open files (ulimit -n)")?,

@@ -7,3 +7,8 @@ mod mcp_children;
 mod mcp_faults;
 mod mcp_login;
 mod mcp_support;
+mod model_errors;
+mod model_pacing;
+mod model_schemas;
+mod model_support;
+mod model_wires;

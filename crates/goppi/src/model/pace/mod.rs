@@ -8,7 +8,7 @@ mod rate;
 mod simulation;
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -20,13 +20,12 @@ use tokio::{sync::Notify, time::Instant};
 
 use self::limiter::{Limiter, Ticket, Wait};
 pub(super) use self::limiter::{News, Outcome};
-use super::{ModelError, endpoint::Endpoint};
+use super::{ModelError, endpoint::Endpoint, shared::Registry};
 
 /// Providers keep their limits by address, key and model.
 type Account = (Url, Option<HeaderValue>, String);
 
-/// The gates in use, so that a job's agents share one when they share a model.
-static GATES: Mutex<Vec<(Account, Weak<Gate>)>> = Mutex::new(Vec::new());
+static GATES: Registry<Account, Gate> = Registry::new();
 
 /// The queue of calls to one model. It needs no task of its own: the call at its head watches the clock.
 pub(super) struct Gate {
@@ -46,23 +45,19 @@ struct State {
 }
 
 impl Gate {
-    pub fn shared(endpoint: &Endpoint, model: &str, concurrency: Option<usize>) -> Arc<Self> {
+    pub fn shared(endpoint: &Endpoint, model: &str) -> Arc<Self> {
         let account = (endpoint.url.clone(), endpoint.headers.get(AUTHORIZATION).cloned(), model.to_owned());
-        let mut gates = GATES.lock().unwrap_or_else(PoisonError::into_inner);
-        gates.retain(|(_, gate)| gate.strong_count() > 0);
-        if let Some(gate) = gates.iter().filter(|(known, _)| *known == account).find_map(|(_, gate)| gate.upgrade()) {
-            return gate;
-        }
-        let limiter = Limiter::new(concurrency.unwrap_or(usize::MAX).min(socket_budget()));
-        let gate = Arc::new(Self {
-            state: Mutex::new(State { limiter, dismissed: None }),
+        GATES.share(account, || Self::new(endpoint.concurrency.unwrap_or(usize::MAX).min(socket_budget())))
+    }
+
+    pub fn new(concurrency: usize) -> Self {
+        Self {
+            state: Mutex::new(State { limiter: Limiter::new(concurrency), dismissed: None }),
             origin: Instant::now(),
             head: tokio::sync::Mutex::default(),
             back: tokio::sync::Mutex::default(),
             changed: Notify::new(),
-        });
-        gates.push((account, Arc::downgrade(&gate)));
-        gate
+        }
     }
 
     /// Waits until a call with about `tokens` of input may go. Fails if the queue was sent away after `since`.
