@@ -55,6 +55,15 @@ async fn exercise(config: &ServerConfig, host: &Host, context: &Value) -> Result
     let given = context["toolCalls"].as_array().into_iter().flatten();
     let mut calls: Vec<_> =
         given.filter_map(|call| Some((call["name"].as_str()?, call["arguments"].as_object()?.clone()))).collect();
+    // One scenario wants a schema handed back, to see that the client kept all of it.
+    if let Some(tool) = tools.iter().find(|tool| tool.name == "json_schema_2020_12_tool") {
+        calls.extend(
+            tools
+                .iter()
+                .find(|echo| echo.name == "json_schema_echo")
+                .map(|echo| (&*echo.name, Map::from_iter([("schema".into(), tool.schema.clone())]))),
+        );
+    }
     if calls.is_empty() {
         calls = tools.iter().map(|tool| (tool.name.as_str(), sample(&tool.schema))).collect();
     }

@@ -116,15 +116,16 @@ impl Running {
     async fn watch(mut self, stdout: ChildStdout, inbox: Arc<Inbox>) {
         let reading = read_lines(stdout, &inbox, |line| self.log.add(line, true));
         let mut reading = std::pin::pin!(futures_util::future::maybe_done(reading));
+        // On Windows the outer child is the whole job, and the server's own end is what counts.
         tokio::select! {
             () = &mut reading => {}
-            _ = self.child.wait() => {}
+            _ = self.child.inner_mut().wait() => {}
             () = self.stop.cancelled() => {}
         }
         inbox.retire();
-        let status = timeout(GRACE, self.child.wait()).await;
+        let status = timeout(GRACE, self.child.inner_mut().wait()).await;
         self.leash.pull();
-        if status.is_err() && timeout(GRACE, self.child.wait()).await.is_err() {
+        if status.is_err() && timeout(GRACE, self.child.inner_mut().wait()).await.is_err() {
             let _ = self.child.start_kill();
         }
         let _ = timeout(DRAIN, futures_util::future::join(&mut reading, self.drained)).await;
@@ -168,7 +169,10 @@ struct Leash;
 #[cfg(windows)]
 impl Leash {
     fn attach(command: &mut CommandWrap) -> Self {
-        command.wrap(rmcp::transport::child_process::process_wrap::tokio::JobObject);
+        use rmcp::transport::child_process::process_wrap::tokio::{CreationFlags, JobObject};
+        // Keeps Ctrl-C from the server, which may be in the middle of a write.
+        const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+        command.wrap(CreationFlags(CREATE_NEW_PROCESS_GROUP)).wrap(JobObject);
         Self
     }
 

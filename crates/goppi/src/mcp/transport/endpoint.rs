@@ -1,5 +1,6 @@
 //! What both HTTP transports need: sending a request exactly once, and reading a reply of bounded size.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -39,7 +40,15 @@ impl Site {
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(POOL_IDLE)
             .pool_max_idle_per_host(gate::socket_share());
-        if url.scheme() == "http" {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        if is_local {
+            client = client.no_proxy();
+        }
+        let has_tls_proxy = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"]
+            .into_iter()
+            .any(|name| std::env::var(name).is_ok_and(|proxy| proxy.starts_with("https:")));
+        if url.scheme() == "http" && (is_local || !has_tls_proxy) {
             // Reading the system's certificates takes longer than all the rest of connecting.
             client = client.tls_certs_only([]);
         }
