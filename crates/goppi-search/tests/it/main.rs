@@ -1,0 +1,3 @@
+//! Searches through the public interface.
+
+mod words;
