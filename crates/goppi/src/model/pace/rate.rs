@@ -146,7 +146,7 @@ impl Rate {
         let saved_up = (self.first_burst.0 / pace - self.first_burst.1).max(0.0);
         let lost = (pause - saved_up).max(0.0);
         // Slow enough that pauses take a few hundredths of the time, and refusals a few hundredths of the calls.
-        let scale = (15.0 * pause).max(60.0 * lost).min(MAX_SCALE).max(100.0 / pace);
+        let scale = (15.0 * pause).max(60.0 * lost).max(100.0 / pace).min(MAX_SCALE);
         Some(Curve::Cubic { ceiling, level_at: now + scale * (1.0 - pace / ceiling).cbrt(), scale })
     }
 }
