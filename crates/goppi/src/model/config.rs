@@ -1,6 +1,6 @@
 //! The job file's `[provider]` table.
 
-use std::{collections::BTreeMap, num::NonZeroUsize};
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -31,6 +31,9 @@ pub struct ProviderConfig {
     /// Fields to merge into each request's body, such as `temperature`.
     #[serde(default)]
     pub request: Map<String, Value>,
+    /// Where the path in `local:./folder` starts. It is not read from the job file; empty means the current folder.
+    #[serde(skip)]
+    pub job_dir: PathBuf,
 }
 
 /// US dollars per million tokens.

@@ -6,6 +6,8 @@ mod config;
 mod endpoint;
 mod error;
 mod fault;
+#[cfg(feature = "local")]
+mod local;
 mod ollama;
 mod pace;
 mod price;
@@ -30,7 +32,7 @@ use self::{
     price::Pricer,
     remote::Remote,
     request::Encoder,
-    wire::Heard,
+    wire::{Chat, Dialect, Heard},
 };
 use crate::vars::Vars;
 
@@ -45,8 +47,18 @@ pub fn default_model(vars: &Vars) -> Option<String> {
     } else if Vendor::Anthropic.key(vars).is_some() {
         Some(format!("anthropic:{DEFAULT_ANTHROPIC_MODEL}"))
     } else {
-        None
+        embedded_default()
     }
+}
+
+#[cfg(feature = "local")]
+fn embedded_default() -> Option<String> {
+    Some(format!("local:{}", goppi_local::DEFAULT_MODEL))
+}
+
+#[cfg(not(feature = "local"))]
+fn embedded_default() -> Option<String> {
+    None
 }
 
 /// Something that the person watching a run should know.
@@ -105,26 +117,58 @@ struct Exchange {
 pub struct Model {
     encoder: Encoder,
     pricer: Pricer,
-    remote: Remote,
+    backend: Backend,
+}
+
+enum Backend {
+    Remote(Box<Remote>),
+    #[cfg(feature = "local")]
+    Local(Arc<local::Local>),
+}
+
+impl Backend {
+    #[cfg(feature = "local")]
+    fn local(name: &str, config: &ProviderConfig, vars: &Vars, notify: Notify) -> Result<Self, ModelError> {
+        Ok(Self::Local(local::Local::shared(name, config, vars, notify)))
+    }
+
+    #[cfg(not(feature = "local"))]
+    fn local(_: &str, _: &ProviderConfig, _: &Vars, _: Notify) -> Result<Self, ModelError> {
+        Err(ModelError::operator(
+            "this build of goppi has no embedded model",
+            "Install it again without --no-default-features (as a library: with the `local` feature), or use ollama:.",
+        ))
+    }
 }
 
 impl Model {
     /// Checks `spec` (such as `openai:gpt-6-luna`), the address and the key. Uses no network.
     pub fn new(spec: &str, config: &ProviderConfig, vars: &Vars, notify: Notify) -> Result<Model, ModelError> {
         config.check()?;
+        if let Some(name) = spec.strip_prefix("local:") {
+            return Ok(Model {
+                encoder: Encoder::new(spec, name, &Chat, Dialect::Embedded, config),
+                pricer: Pricer::free(config.prices),
+                backend: Backend::local(name, config, vars, notify)?,
+            });
+        }
         let (vendor, wire, name) = endpoint::parse_spec(spec)?;
         let endpoint = Endpoint::new(vendor, wire, config, vars)?;
         Ok(Model {
             encoder: Encoder::new(spec, name, wire, endpoint.dialect, config),
             pricer: Pricer::new(vendor, name, &endpoint.shown, config.prices),
-            remote: Remote::new(endpoint, name, notify),
+            backend: Backend::Remote(Box::new(Remote::new(endpoint, name, notify))),
         })
     }
 
     /// Downloads and loads a `local:` model, once. Returns at once for any other.
     pub async fn ready(&self) -> Result<(), ModelError> {
         self.pricer.warm();
-        Ok(())
+        match &self.backend {
+            Backend::Remote(_) => Ok(()),
+            #[cfg(feature = "local")]
+            Backend::Local(local) => local.engine().await.map(drop),
+        }
     }
 
     /// The model as the job names it.
@@ -134,14 +178,18 @@ impl Model {
 
     /// Whether the model runs inside this process.
     pub fn is_embedded(&self) -> bool {
-        false
+        !matches!(self.backend, Backend::Remote(_))
     }
 
     /// How many tokens the model can take in, if that is known.
     ///
     /// The first call may wait some tens of milliseconds for the price table, so leave it until a reply has come.
     pub fn context_window(&self) -> Option<u64> {
-        self.remote.context_window().or_else(|| self.pricer.context_window())
+        match &self.backend {
+            Backend::Remote(remote) => remote.context_window().or_else(|| self.pricer.context_window()),
+            #[cfg(feature = "local")]
+            Backend::Local(local) => local.context_window(),
+        }
     }
 
     /// Encodes what all requests of a run start with.
@@ -152,7 +200,11 @@ impl Model {
     /// Asks for the next reply, waiting out throttling and outages. Dropping the future abandons the call.
     pub async fn ask(&self, mut ask: Ask<'_>) -> Result<Answer, ModelError> {
         let began = tokio::time::Instant::now();
-        let Exchange { heard, took } = self.remote.ask(&self.encoder, &mut ask).await?;
+        let Exchange { heard, took } = match &self.backend {
+            Backend::Remote(remote) => remote.ask(&self.encoder, &mut ask).await?,
+            #[cfg(feature = "local")]
+            Backend::Local(local) => local.ask(&self.encoder, &mut ask).await?,
+        };
         let throttled = began.elapsed().saturating_sub(took);
         let Heard { raw, text, calls, stop, usage, tier } = heard;
         let cost_usd = self.pricer.cost(usage, tier.as_deref()).await;

@@ -142,6 +142,19 @@ fn bad_settings_are_refused_before_any_call() {
 }
 
 #[tokio::test]
+async fn a_local_model_that_cannot_be_had_is_for_the_operator() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = goppi::model::ProviderConfig { job_dir: folder.path().into(), ..Default::default() };
+    let vars = [("HF_HUB_OFFLINE", "1"), ("HF_HOME", folder.path().to_str().unwrap())].into_iter().collect();
+    let (error, expected) = match Model::new("local:./absent", &config, &vars, Arc::new(|_| {})) {
+        Ok(model) => (model.ready().await.unwrap_err(), "absent"),
+        Err(error) => (error, "--no-default-features"),
+    };
+    assert!(matches!(error, ModelError::Operator { .. }) && format!("{error:?}").contains(expected), "{error:?}");
+    assert_eq!(goppi::model::default_model(&vars).is_some(), cfg!(feature = "local"));
+}
+
+#[tokio::test]
 async fn a_prompt_that_ollama_cut_is_an_overflow() {
     let provider = Provider::start(|_| Reply::text("An answer to half of it.").with_usage(1000, 0, 10));
     let client = Client::plain(&provider, "ollama:tiny");
