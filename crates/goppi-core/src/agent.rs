@@ -9,8 +9,14 @@ use crate::{ItemId, Millis, RunId, Schema, expr::Scope, ledger::WriteRule};
 /// What one agent may do, and what counts as done.
 #[derive(Debug, Default)]
 pub struct Agent {
+    /// Its place among the job's agents, such as `auditor`; empty for the job's own.
+    pub name: String,
     /// The hash of the [`Setup`](crate::Setup) that new contexts start with.
     pub setup: String,
+    /// The size of what that setup shows the model at first.
+    pub visible_bytes: u64,
+    /// The size of each of its deferred tools.
+    pub deferred_bytes: BTreeMap<String, u64>,
     /// The allow-list, by the names that the model uses.
     pub tools: BTreeMap<String, Tool>,
     /// Tools that must have succeeded before the item can complete.
@@ -21,6 +27,22 @@ pub struct Agent {
     pub undo_on_failure: bool,
     /// Its bounds.
     pub limits: Limits,
+}
+
+impl Agent {
+    pub(crate) fn setup_bytes(&self, loaded: &[String]) -> u64 {
+        self.visible_bytes + loaded.iter().filter_map(|name| self.deferred_bytes.get(name)).sum::<u64>()
+    }
+
+    /// The server's tool with this name that it or one of its sub-agents may use.
+    pub fn any_tool(&self, name: &str) -> Option<&Tool> {
+        let own = self.tools.get(name).filter(|tool| matches!(tool.access, Access::Read { .. } | Access::Write(_)));
+        own.or_else(|| {
+            self.tools
+                .values()
+                .find_map(|tool| if let Access::Agent(agent) = &tool.access { agent.any_tool(name) } else { None })
+        })
+    }
 }
 
 /// A tool on the allow-list.
@@ -44,6 +66,21 @@ pub enum Access {
     },
     /// It changes something.
     Write(Arc<WriteRule>),
+    /// It is a sub-agent, which is given a `task`.
+    Agent(Arc<Agent>),
+    /// It is built in, and helps the model to find its way.
+    Aid(Aid),
+    /// It is [`RECALL`](crate::RECALL), which the core answers by itself.
+    Recall,
+}
+
+/// A built-in tool that the driver answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Aid {
+    /// It finds deferred tools.
+    Search,
+    /// It loads a skill's instructions.
+    Skill,
 }
 
 /// A tool as its server knows it.
@@ -74,6 +111,8 @@ pub struct Limits {
     pub attempts: u32,
     /// Sends of one call that gets no reply.
     pub tool_attempts: u32,
+    /// Tokens per reply.
+    pub max_output_tokens: u32,
     /// What a tool's error leads to.
     pub on_tool_error: OnToolError,
 }
@@ -86,6 +125,7 @@ impl Default for Limits {
             tool_timeout: Duration::from_secs(60),
             attempts: 3,
             tool_attempts: 3,
+            max_output_tokens: 8_192,
             on_tool_error: OnToolError::Continue,
         }
     }

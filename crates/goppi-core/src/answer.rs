@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::{Access, Ending, Event, Millis, Outcome, Reason, State, Task, json::excerpt, schema};
+use crate::{Access, Ending, Event, Millis, Outcome, Reason, State, Task, json::excerpt, schema, state::Kind};
 
 const OUTPUT_REPAIRS: usize = 2;
 const REQUIRE_REMINDERS: usize = 1;
@@ -30,22 +30,31 @@ pub(crate) fn judge(state: &State, task: &Task, text: &str, now: Millis) -> Even
     }
 }
 
+/// How a person's own call ends, once it has its result.
+pub(crate) fn judge_call(state: &State) -> Option<Event> {
+    let result = state.context.calls.last()?.result.as_ref()?;
+    let (reason, detail) =
+        if result.outcome.succeeded() { (Reason::Completed, "") } else { (Reason::ToolError, result.text.as_str()) };
+    Some(Event::Finished(Ending::new(reason, detail)))
+}
+
 fn shortfall(state: &State, task: &Task, text: &str) -> Option<Ending> {
     if text.trim().is_empty() {
         return Some(Ending::new(Reason::EmptyAnswer, "the model ended its turn without a word"));
     }
     tools_failed(state)
         .or_else(|| write_not_made(state, task))
-        .or_else(|| require_unmet(state, task))
+        .or_else(|| require_unmet(state, task).filter(|_| state.kind == Kind::Task))
         .or_else(|| output_invalid(task, text))
 }
 
 /// A fresh context that answers without trying again is guessing too, so failures of earlier attempts count.
 fn tools_failed(state: &State) -> Option<Ending> {
-    let results = || state.context.calls.iter().filter_map(|call| Some((&call.call.name, call.result.as_ref()?)));
-    let has_grounds = !state.context.written.is_empty() || results().any(|(_, result)| !result.outcome.failed());
+    let results =
+        || state.context.exchange_calls().iter().filter_map(|call| Some((&call.call.name, call.result.as_ref()?)));
+    let has_grounds = !state.context.written.is_empty() || results().any(|(_, result)| result.outcome.is_grounds());
     (state.some_call_failed && !has_grounds).then(|| {
-        let detail = match results().next_back() {
+        let detail = match results().rfind(|(_, result)| result.outcome.failed()) {
             Some((tool, result)) => format!("every tool call failed; {tool}: {}", excerpt(&result.text, 300)),
             None => "every tool call failed, and the model answered without trying again".into(),
         };
@@ -56,7 +65,7 @@ fn tools_failed(state: &State) -> Option<Ending> {
 /// Such a call never reached the ledger, yet the answer may well speak of it as done.
 fn write_not_made(state: &State, task: &Task) -> Option<Ending> {
     let is_write = |name: &str| task.agent.tools.get(name).is_some_and(|tool| matches!(tool.access, Access::Write(_)));
-    let calls = state.context.calls.iter().filter(|call| is_write(&call.call.name));
+    let calls = state.context.exchange_calls().iter().filter(|call| is_write(&call.call.name));
     let latest: BTreeMap<_, _> = calls.filter_map(|call| Some((&call.call.name, call.result.as_ref()?))).collect();
     let (tool, result) = latest.into_iter().find(|(_, result)| result.outcome == Outcome::BadArguments)?;
     Some(Ending::new(Reason::WriteNotMade, format!("{tool} was never sent: {}", excerpt(&result.text, 300))))

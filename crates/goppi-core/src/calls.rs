@@ -5,92 +5,23 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use crate::{
-    Access, Args, Ending, Event, Image, Millis, OnToolError, Outcome, Reason, Returned, State, Step, Target, Task,
-    Tool,
+    Access, Args, Delegation, Ending, Event, OnToolError, Outcome, Read, Reason, Returned, State, Step, Task, Tool,
+    Work,
+    context::CallState,
     expr::ValueTemplate,
     json::{excerpt, settle_numbers},
     ledger::{Claim, Consult, Purpose, WriteRule},
-    schema,
-    state::CallState,
+    recall, schema,
+    state::Kind,
 };
 
 const FAILURES_IN_A_ROW: usize = 3;
 const READ_PAUSE: Duration = Duration::from_millis(250);
 
-/// A call that changes nothing.
-#[derive(Debug)]
-pub struct Read {
-    /// The call's number.
-    pub call: u32,
-    /// The tool.
-    pub target: Target,
-    /// Its arguments, which fit its schema.
-    pub args: Args,
-    /// How long to wait for the reply.
-    pub timeout: Duration,
-    /// How long to wait before sending, when an earlier send got no reply.
-    pub pause: Duration,
-}
-
-/// What a tool said.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct ToolReply {
-    /// The result as text.
-    pub text: String,
-    /// The result as structured content.
-    pub structured: Option<Value>,
-    /// Pictures that came with it.
-    pub images: Vec<Image>,
-    /// Whether the tool reported an error.
-    pub is_error: bool,
-}
-
-/// Why a tool said nothing.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum ToolFault {
-    /// The call provably never left.
-    #[error("{0}")]
-    NotSent(String),
-    /// The call may have taken effect.
-    #[error("{0}")]
-    NoReply(String),
-}
-
-impl ToolReply {
-    /// What rules know as `result`.
-    pub(crate) fn value(&self) -> Value {
-        let parsed = serde_json::from_str::<Value>(&self.text).ok();
-        match &self.structured {
-            // Servers on the Python SDK wrap whatever is not an object; their text has the value itself.
-            Some(Value::Object(fields)) if fields.len() == 1 && parsed != self.structured => match fields.get("result")
-            {
-                Some(Value::String(text)) => parsed.unwrap_or_else(|| text.as_str().into()),
-                Some(wrapped) => wrapped.clone(),
-                None => Value::Object(fields.clone()),
-            },
-            Some(structured) => structured.clone(),
-            None => parsed.unwrap_or_else(|| self.text.as_str().into()),
-        }
-    }
-}
-
-impl Read {
-    /// The event that records how the read went.
-    pub fn outcome(&self, result: Result<ToolReply, ToolFault>, ms: Millis) -> Event {
-        match result {
-            Ok(ToolReply { text, images, is_error, structured: _ }) => {
-                let outcome = if is_error { Outcome::Error } else { Outcome::Read };
-                Event::Returned(Returned { call: self.call, outcome, text, images, ms })
-            }
-            Err(fault) => Event::Lost { call: self.call, message: fault.to_string(), ms },
-        }
-    }
-}
-
 enum Plan {
     /// The harness answers by itself.
     Answer(Event),
-    Read(Read),
+    Work(Work),
     Write(Box<Claim>),
 }
 
@@ -107,13 +38,13 @@ pub(crate) fn advance(state: &State, task: &Arc<Task>) -> Result<Step, Ending> {
     if let Some(ending) = stopped_by_error(state, task) {
         return Err(ending);
     }
-    let (mut answers, mut reads, mut claims) = (Vec::new(), Vec::new(), Vec::new());
-    for call in state.latest_calls().iter().filter(|call| call.result.is_none()) {
+    let (mut answers, mut work, mut claims) = (Vec::new(), Vec::new(), Vec::new());
+    for call in state.context.latest_calls().iter().filter(|call| call.result.is_none()) {
         match plan(state, task, call) {
             Ok(Plan::Write(claim)) => claims.push(*claim),
             Ok(_) if !claims.is_empty() => {}
             Ok(Plan::Answer(event)) => answers.push(event),
-            Ok(Plan::Read(read)) => reads.push(read),
+            Ok(Plan::Work(next)) => work.push(next),
             Err(Unusable::Arguments(fault)) => {
                 let text = format!("The call was not made: {fault}. Correct the arguments and call again.");
                 answers.push(Returned::event(call.number, Outcome::BadArguments, text));
@@ -126,27 +57,42 @@ pub(crate) fn advance(state: &State, task: &Arc<Task>) -> Result<Step, Ending> {
     if !answers.is_empty() {
         return Ok(Step::Record(answers));
     }
-    if reads.is_empty() {
+    if work.is_empty() {
         return Ok(Step::Consult(Consult::new(task, Purpose::Calls { claims, first_call: state.context.first_call })));
     }
     let time_left = state.time_left(task)?;
-    reads.iter_mut().for_each(|read| read.timeout = read.timeout.min(time_left));
-    Ok(Step::Read(reads))
+    for next in &mut work {
+        if let Work::Read(read) = next {
+            read.timeout = read.timeout.min(time_left);
+        }
+    }
+    Ok(Step::Work(work))
 }
 
 fn plan(state: &State, task: &Task, open: &CallState) -> Result<Plan, Unusable> {
     let answer = |outcome, text: String| Ok(Plan::Answer(Returned::event(open.number, outcome, text)));
-    let Some(tool) = task.agent.tools.get(&open.call.name) else {
-        let name = excerpt(&open.call.name, 100);
+    let name = &open.call.name;
+    let Some(tool) = (if state.kind == Kind::Call { task.agent.any_tool(name) } else { task.agent.tools.get(name) })
+    else {
+        let name = excerpt(name, 100);
         return answer(
             Outcome::NotAllowed,
             format!("The tool {name:?} is not available. Use only the tools on offer."),
         );
     };
     let args = parse(&open.call.args).map_err(Unusable::Arguments)?;
-    let cache = match &tool.access {
+    let (cache, aid) = match &tool.access {
         Access::Write(rule) => return plan_write(state, task, open, tool, rule, args),
-        Access::Read { cache } => *cache,
+        Access::Read { cache } => (*cache, None),
+        Access::Aid(aid) => (false, Some(*aid)),
+        Access::Recall => {
+            let recalled = recall::answer(&state.context, &checked(tool, args, None)?);
+            return answer(Outcome::Aided, recalled.map_err(Unusable::Arguments)?);
+        }
+        Access::Agent(agent) => {
+            let prompt = checked(tool, args, None)?.get("task").and_then(Value::as_str).unwrap_or_default().to_owned();
+            return Ok(Plan::Work(Work::Delegate(Delegation { call: open.number, agent: Arc::clone(agent), prompt })));
+        }
     };
     let args = checked(tool, args, None)?;
     if cache && let Some(earlier) = cached(state, open, &args) {
@@ -158,7 +104,7 @@ fn plan(state: &State, task: &Task, open: &CallState) -> Result<Plan, Unusable> 
         return answer(Outcome::Error, format!("The tool gave no reply in {sends} tries: {why}"));
     }
     let (timeout, pause) = (task.agent.limits.tool_timeout, READ_PAUSE * (*sends).min(20));
-    Ok(Plan::Read(Read { call: open.number, target: tool.target.clone(), args, timeout, pause }))
+    Ok(Plan::Work(Work::Read(Read { call: open.number, target: tool.target.clone(), args, timeout, pause, aid })))
 }
 
 fn plan_write(
@@ -169,7 +115,9 @@ fn plan_write(
     rule: &Arc<WriteRule>,
     mut args: Args,
 ) -> Result<Plan, Unusable> {
-    let bound = ValueTemplate::render_fields(&rule.bind, task.scope.names().with_args(&args));
+    // A person who calls by hand has no item, and gives every argument.
+    let bind = if state.kind == Kind::Call { &[] } else { rule.bind.as_slice() };
+    let bound = ValueTemplate::render_fields(bind, task.scope.names().with_args(&args));
     args.extend(bound.map_err(|error| Unusable::Rule(format!("`bind` cannot be filled in: {error}")))?);
     if let Some(name) = &rule.idempotency_arg {
         args.insert(name.clone(), WriteRule::SAMPLE_IDEMPOTENCY_VALUE.into());
@@ -178,7 +126,7 @@ fn plan_write(
     if let Some(name) = &rule.idempotency_arg {
         args.shift_remove(name);
     }
-    let said = state.latest_reply().map_or("", |reply| &reply.text);
+    let said = state.context.latest_reply().map_or("", |reply| &reply.text);
     let claim = Claim::new(task, rule, open.number, &open.call.name, args, said);
     claim.map(|claim| Plan::Write(Box::new(claim))).map_err(|error| {
         let fault = format!("the write's `key` cannot be made: {error}");
@@ -214,9 +162,14 @@ fn checked(tool: &Tool, args: Args, rule: Option<&WriteRule>) -> Result<Args, Un
     }
 }
 
-/// The same read since the item's last write.
+/// The same read since the item last wrote, or had a sub-agent at work.
 fn cached<'a>(state: &'a State, open: &CallState, args: &Args) -> Option<&'a Returned> {
-    let earlier = state.context.calls.iter().rev().take_while(|call| call.outcome() != Some(Outcome::Written));
+    let earlier = state
+        .context
+        .calls
+        .iter()
+        .rev()
+        .take_while(|call| !matches!(call.outcome(), Some(Outcome::Written | Outcome::Answered)));
     earlier
         .filter(|call| call.outcome() == Some(Outcome::Read) && call.call.name == open.call.name)
         .find(|call| parse(&call.call.args).as_ref() == Ok(args))
@@ -226,7 +179,7 @@ fn cached<'a>(state: &'a State, open: &CallState, args: &Args) -> Option<&'a Ret
 /// Why the results so far end the attempt, if they do.
 pub(crate) fn dead_end(state: &State, task: &Task) -> Option<Ending> {
     stopped_by_error(state, task).or_else(|| {
-        let [first, rest @ ..] = state.context.calls.last_chunk::<FAILURES_IN_A_ROW>()?;
+        let [first, rest @ ..] = state.context.exchange_calls().last_chunk::<FAILURES_IN_A_ROW>()?;
         let result = first.result.as_ref().filter(|result| !result.outcome.succeeded())?;
         let fails_alike = |call: &CallState| {
             call.outcome().is_some_and(|outcome| !outcome.succeeded())
@@ -241,7 +194,7 @@ fn stopped_by_error(state: &State, task: &Task) -> Option<Ending> {
     if task.agent.limits.on_tool_error != OnToolError::Stop {
         return None;
     }
-    let call = state.latest_calls().iter().find(|call| call.outcome() == Some(Outcome::Error))?;
+    let call = state.context.latest_calls().iter().find(|call| call.outcome() == Some(Outcome::Error))?;
     Some(Ending::new(Reason::ToolError, describe(call, call.result.as_ref()?)))
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Image, Millis, Reply,
+    Call, Image, Millis, Reply,
     ledger::{Change, Invocation, WriteId},
 };
 
@@ -28,6 +28,20 @@ pub enum Event {
         /// The tools whose writes are done, and so count towards `require`.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         written: Vec<String>,
+    },
+    /// A person said something in a chat.
+    Told {
+        /// What they said.
+        text: String,
+        /// The hash of the [`Setup`](crate::Setup) from here on.
+        setup: String,
+    },
+    /// A person called a tool by hand.
+    Called {
+        /// The call.
+        call: Call,
+        /// Who.
+        by: String,
     },
     /// The model replied.
     Replied {
@@ -57,6 +71,15 @@ pub enum Event {
         /// How long it was waited for.
         ms: Millis,
     },
+    /// The provider refused the conversation as too long.
+    Overflowed {
+        /// About how long it was.
+        tokens: u64,
+        /// The provider's words.
+        message: String,
+    },
+    /// The model is shown less of the conversation from here on. The log keeps all of it.
+    Shortened(Shortening),
     /// A write moved on in its life.
     Write {
         /// Which one. It may be another item's.
@@ -97,6 +120,14 @@ fn is_zero(ms: &Millis) -> bool {
 }
 
 impl Event {
+    /// The model's reply that it holds, and so the cost that it stands for.
+    pub fn reply(&self) -> Option<&Reply> {
+        match self {
+            Self::Replied { reply, .. } | Self::Shortened(Shortening::Summary { reply, .. }) => Some(reply),
+            _ => None,
+        }
+    }
+
     /// Whether nothing may follow from this event until it is on the disk itself.
     pub fn needs_sync(&self) -> bool {
         match self {
@@ -106,6 +137,29 @@ impl Event {
             _ => false,
         }
     }
+}
+
+/// A way of showing the model less.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortening {
+    /// Each of the latest results is cut to a preview.
+    Preview {
+        /// The size of one.
+        bytes: usize,
+    },
+    /// Old results give way to a note on how to read them again.
+    Mask {
+        /// The number of the oldest call whose result stays.
+        before: u32,
+    },
+    /// All but the prompt and the latest turn give way to the model's notes on them.
+    Summary {
+        /// The reply that holds the notes.
+        reply: Reply,
+        /// How long the model worked.
+        ms: Millis,
+    },
 }
 
 /// The result of one tool call, as the model sees it.
@@ -123,12 +177,19 @@ pub struct Returned {
     /// How long the tool took.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub ms: Millis,
+    /// The deferred tools that it puts on offer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub found: Vec<String>,
 }
 
 impl Returned {
+    pub(crate) fn new(call: u32, outcome: Outcome, text: impl Into<String>) -> Self {
+        Self { call, outcome, text: text.into(), images: Vec::new(), ms: 0, found: Vec::new() }
+    }
+
     /// A result that the harness gives by itself.
     pub fn event(call: u32, outcome: Outcome, text: impl Into<String>) -> Event {
-        Event::Returned(Self { call, outcome, text: text.into(), images: Vec::new(), ms: 0 })
+        Event::Returned(Self::new(call, outcome, text))
     }
 }
 
@@ -140,6 +201,12 @@ pub enum Outcome {
     Read,
     /// The read was answered from the same call earlier in the item.
     Cached,
+    /// The sub-agent completed.
+    Answered,
+    /// A built-in tool found tools, or showed more of a result.
+    Aided,
+    /// A built-in tool loaded a skill.
+    Instructed,
     /// The write was made.
     Written,
     /// The same write was made before, so nothing was sent.
@@ -159,7 +226,12 @@ pub enum Outcome {
 impl Outcome {
     /// Whether the call did what was asked.
     pub fn succeeded(self) -> bool {
-        matches!(self, Self::Read | Self::Cached | Self::Written | Self::Repeat | Self::Rehearsed)
+        !matches!(self, Self::Error | Self::Denied | Self::NotAllowed | Self::BadArguments)
+    }
+
+    /// Whether an answer can rest on it. What only helps the model to find its way is no grounds for one.
+    pub fn is_grounds(self) -> bool {
+        !self.failed() && !matches!(self, Self::Aided | Self::Instructed)
     }
 
     /// Whether the call went wrong. A denial is an answer, and so is neither success nor failure.

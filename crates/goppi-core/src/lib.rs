@@ -6,24 +6,30 @@
 mod agent;
 mod answer;
 mod calls;
+mod context;
 mod event;
 pub mod expr;
 mod json;
 pub mod ledger;
 mod message;
+mod recall;
 mod schema;
 mod state;
 mod step;
+mod window;
+mod work;
 
-pub use agent::{Access, Agent, Limits, OnToolError, Target, Task, Tool};
+pub use agent::{Access, Agent, Aid, Limits, OnToolError, Target, Task, Tool};
 pub use answer::without_code_fence;
-pub use calls::{Read, ToolFault, ToolReply};
-pub use event::{Ending, Event, Outcome, Reason, Reopening, Returned};
+pub use event::{Ending, Event, Outcome, Reason, Reopening, Returned, Shortening};
 pub use json::{digest, digest_json};
-pub use message::{Call, Image, Message, Reply, Setup, Stop, ToolResult, ToolSpec, Usage};
+pub use message::{Call, Image, Message, Reply, SEARCH, Search, Setup, Stop, ToolResult, ToolSpec, Usage};
+pub use recall::{RECALL, recall_spec};
 pub use schema::{Schema, SchemaError};
 pub use state::State;
 pub use step::{Step, next};
+pub use window::{SUMMARIZER, summary_tokens_at_most};
+pub use work::{Delegation, Read, ToolFault, ToolReply, Work};
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;

@@ -12,6 +12,24 @@ pub struct Setup {
     pub tools: Vec<ToolSpec>,
     /// The JSON Schema that the answer must fit.
     pub output: Option<Value>,
+    /// How the deferred tools are found, if there are any to find.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub search: Option<Search>,
+}
+
+/// The name of the tool with which a model finds deferred tools.
+pub const SEARCH: &str = "search_tools";
+
+/// Who searches the deferred tools.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Search {
+    /// goppi does, through the tool [`SEARCH`].
+    Own,
+    /// Anthropic does, by regular expression.
+    AnthropicRegex,
+    /// Anthropic does, by BM25.
+    AnthropicBm25,
 }
 
 /// A tool as it is offered to the model.
@@ -23,6 +41,16 @@ pub struct ToolSpec {
     pub description: String,
     /// The JSON Schema of its arguments as its server gave it, less those that goppi fills in.
     pub schema: Value,
+    /// Whether the model sees it only once it has been found.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deferred: bool,
+}
+
+impl ToolSpec {
+    /// About how many bytes of a request it takes.
+    pub fn bytes(&self) -> u64 {
+        (self.name.len() + self.description.len() + self.schema.to_string().len() + 60) as u64
+    }
 }
 
 /// One entry of a conversation.
@@ -114,6 +142,8 @@ pub struct ToolResult {
     pub images: Vec<Image>,
     /// Whether the call did not do what was asked.
     pub is_error: bool,
+    /// The deferred tools that it puts on offer.
+    pub found: Vec<String>,
 }
 
 /// A picture in a tool's result.

@@ -1,8 +1,8 @@
 //! An item's state: the fold of its events.
 
-use std::collections::BTreeSet;
+use serde_json::value::RawValue;
 
-use crate::{Call, Ending, Event, Message, Millis, Outcome, Reason, Reopening, Reply, Returned, ToolResult};
+use crate::{Call, Ending, Event, Message, Millis, Reason, Reopening, Reply, Stop, Usage, context::Context};
 
 /// Where an item stands.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -18,38 +18,16 @@ pub(crate) enum Phase {
     Finished(Ending),
 }
 
-/// A tool call of the current context.
-#[derive(Debug, Clone)]
-pub(crate) struct CallState {
-    pub number: u32,
-    pub call: Call,
-    pub result: Option<Returned>,
-    /// How many sends of this attempt got no reply, and why the last did not.
-    pub lost: (u32, String),
-    /// Time waited for it in this attempt.
-    pub ms: Millis,
-}
-
-impl CallState {
-    pub fn outcome(&self) -> Option<Outcome> {
-        self.result.as_ref().map(|result| result.outcome)
-    }
-}
-
-/// One conversation with the model.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Context {
-    pub setup: String,
-    pub prompt: String,
-    pub messages: Vec<Message>,
-    pub calls: Vec<CallState>,
-    /// Where the calls of the latest reply begin in `calls`.
-    pub latest: usize,
-    /// The number of its first call.
-    pub first_call: u32,
-    /// The tools that earlier contexts wrote with.
-    pub written: BTreeSet<String>,
-    pub corrections: Vec<Reason>,
+/// Who an item's work comes from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A prompt, answered once.
+    #[default]
+    Task,
+    /// A person who goes on talking. Its context is never replaced, since that would forget what they said.
+    Chat,
+    /// A person who calls one tool, with no model.
+    Call,
 }
 
 /// What the current attempt has used up.
@@ -67,13 +45,13 @@ pub(crate) struct Attempt {
 #[derive(Debug, Clone, Default)]
 pub struct State {
     pub(crate) phase: Phase,
+    pub(crate) kind: Kind,
     pub(crate) context: Context,
     pub(crate) attempt: Attempt,
     /// Whether a call has failed since the item was last opened, in whichever context.
     pub(crate) some_call_failed: bool,
     /// Whether the context tells of writes that have since been reversed.
     context_is_stale: bool,
-    next_call: u32,
     replies: u32,
 }
 
@@ -82,30 +60,35 @@ impl State {
     pub fn apply(&mut self, at: Millis, event: Event) {
         match event {
             Event::Started { setup, prompt, briefing, written, input: _ } => {
-                let opening = if briefing.is_empty() { prompt.clone() } else { format!("{prompt}\n\n{briefing}") };
-                self.context = Context {
-                    setup,
-                    prompt,
-                    messages: vec![Message::User(opening)],
-                    first_call: self.next_call,
-                    written: written.into_iter().collect(),
-                    ..Context::default()
-                };
-                self.context_is_stale = false;
-                self.phase = Phase::Working;
+                self.context = Context::new(setup, prompt, &briefing, written, self.context.next_call());
+                (self.context_is_stale, self.phase) = (false, Phase::Working);
             }
-            Event::Replied { reply, ms, throttled_ms: _ } => self.take_reply(reply, ms),
+            Event::Told { text, setup } => self.take_told(text, setup),
+            Event::Called { call, by: _ } => self.take_call(call),
+            Event::Replied { reply, ms, throttled_ms: _ } => {
+                self.attempt.spent = self.spent().saturating_add(ms);
+                self.attempt.turns += 1;
+                self.replies += 1;
+                self.context.add_reply(reply);
+            }
             Event::Corrected { reason, text } => {
                 self.context.corrections.push(reason);
-                self.context.messages.push(Message::User(text));
+                self.context.push(Message::User(text));
             }
-            Event::Returned(returned) => self.take_result(returned),
+            Event::Returned(returned) => {
+                self.some_call_failed |= returned.outcome.failed();
+                self.context.add_result(returned);
+            }
             Event::Lost { call, message, ms } => {
-                if let Some(call) = self.open_call(call) {
+                if let Some(call) = self.context.open_call(call) {
                     call.lost = (call.lost.0 + 1, message);
                     call.ms = call.ms.saturating_add(ms);
                 }
             }
+            Event::Overflowed { tokens, message: _ } => {
+                (self.context.too_large, self.context.is_refused) = (Some(tokens), true)
+            }
+            Event::Shortened(how) => self.context.shorten(how),
             // A write's life is kept in the ledger, where other items and people can see it.
             Event::Write { .. } | Event::Rehearsed { .. } => {}
             Event::AttemptEnded { ending, resume_at } => {
@@ -121,9 +104,20 @@ impl State {
         }
     }
 
-    /// The conversation so far.
+    /// The conversation as the model sees it.
     pub fn messages(&self) -> &[Message] {
         &self.context.messages
+    }
+
+    /// How many of the messages were there when something before them last changed. Reasoning that a provider has
+    /// bound to what came before it is void in those.
+    pub fn rewritten(&self) -> usize {
+        self.context.rewritten
+    }
+
+    /// The deferred tools that are now on offer.
+    pub fn loaded(&self) -> &[String] {
+        &self.context.loaded
     }
 
     /// The hash of the [`Setup`](crate::Setup) that the conversation started with.
@@ -139,16 +133,18 @@ impl State {
         }
     }
 
-    /// The model's answer, if the item completed on one.
+    /// The model's answer, or the result of a person's call, if the item completed on one.
     pub fn answer(&self) -> Option<&str> {
         self.ending().filter(|ending| ending.reason == Reason::Completed)?;
-        self.latest_reply().map(|reply| reply.text.as_str())
+        match self.kind {
+            Kind::Call => self.context.calls.last()?.result.as_ref().map(|result| result.text.as_str()),
+            Kind::Task | Kind::Chat => self.context.latest_reply().map(|reply| reply.text.as_str()),
+        }
     }
 
     /// The call with this number, if it belongs to the current context.
     pub fn call(&self, number: u32) -> Option<&Call> {
-        let index = number.checked_sub(self.context.first_call)?;
-        self.context.calls.get(index as usize).map(|state| &state.call)
+        self.context.call(number).map(|state| &state.call)
     }
 
     /// How many replies the item has had in its whole life.
@@ -161,58 +157,32 @@ impl State {
         matches!(self.phase, Phase::Undoing { .. })
     }
 
-    /// The reply that the conversation ends with, if it ends with one.
-    pub(crate) fn latest_reply(&self) -> Option<&Reply> {
-        match self.context.messages.last() {
-            Some(Message::Assistant(reply)) => Some(reply),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn latest_calls(&self) -> &[CallState] {
-        &self.context.calls[self.context.latest..]
-    }
-
     /// The attempt's working time. Calls that ran side by side count once.
     pub(crate) fn spent(&self) -> Millis {
-        self.attempt.spent.saturating_add(self.latest_calls().iter().map(|call| call.ms).max().unwrap_or(0))
+        self.attempt.spent.saturating_add(self.context.latest_calls().iter().map(|call| call.ms).max().unwrap_or(0))
     }
 
-    fn take_reply(&mut self, reply: Reply, ms: Millis) {
-        self.attempt.spent = self.spent().saturating_add(ms);
-        self.attempt.turns += 1;
-        self.replies += 1;
-        self.context.latest = self.context.calls.len();
-        for call in &reply.calls {
-            let (number, call) = (self.next_call, call.clone());
-            self.context.calls.push(CallState { number, call, result: None, lost: (0, String::new()), ms: 0 });
-            self.next_call += 1;
+    fn take_told(&mut self, text: String, setup: String) {
+        self.kind = Kind::Chat;
+        // The first thing said is the item's prompt.
+        if !self.context.messages.is_empty() {
+            self.context.add_told(text, setup);
+            self.begin_attempt(Attempt::default());
+            (self.some_call_failed, self.phase) = (false, Phase::Working);
         }
-        self.context.messages.push(Message::Assistant(reply));
     }
 
-    fn open_call(&mut self, number: u32) -> Option<&mut CallState> {
-        let latest = &mut self.context.calls[self.context.latest..];
-        latest.iter_mut().find(|call| call.number == number && call.result.is_none())
-    }
-
-    fn take_result(&mut self, returned: Returned) {
-        let failed = returned.outcome.failed();
-        let Some(call) = self.open_call(returned.call) else { return };
-        call.ms = call.ms.saturating_add(returned.ms);
-        call.result = Some(returned);
-        self.some_call_failed |= failed;
-        if self.latest_calls().iter().all(|call| call.result.is_some()) {
-            let results = self.latest_calls().iter().filter_map(|call| {
-                call.result.as_ref().map(|result| ToolResult {
-                    call_id: call.call.id.clone(),
-                    text: result.text.clone(),
-                    images: result.images.clone(),
-                    is_error: !result.outcome.succeeded(),
-                })
-            });
-            self.context.messages.push(Message::Results(results.collect()));
-        }
+    fn take_call(&mut self, call: Call) {
+        (self.kind, self.phase) = (Kind::Call, Phase::Working);
+        self.context.add_reply(Reply {
+            model: String::new(),
+            raw: RawValue::NULL.to_owned(),
+            text: String::new(),
+            calls: vec![call],
+            stop: Stop::Finished,
+            usage: Usage::default(),
+            cost_usd: Some(0.0),
+        });
     }
 
     fn begin_attempt(&mut self, attempt: Attempt) {

@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Ending, Event, Message, Millis, Read, Reason, State, Stop, Task, answer, calls,
+    Ending, Event, Message, Millis, Reason, State, Stop, Task, Work, answer, calls,
     ledger::{Consult, Purpose},
     millis,
-    state::Phase,
+    state::{Kind, Phase},
+    window::{self, Need},
 };
 
 const FIRST_PAUSE_MS: Millis = 1_000;
@@ -22,8 +23,16 @@ pub enum Step {
         /// What remains of the attempt's time.
         time_left: Duration,
     },
-    /// Make these reads side by side, and append each result as it comes.
-    Read(Vec<Read>),
+    /// Have the model sum up this record, with [`SUMMARIZER`](crate::SUMMARIZER) as its only instructions, and append
+    /// the [`Shortening`](crate::Shortening).
+    Summarize {
+        /// The part of the conversation that has to go.
+        record: String,
+        /// What remains of the attempt's time.
+        time_left: Duration,
+    },
+    /// Do these side by side, and append each result as it comes.
+    Work(Vec<Work>),
     /// Have this decided against the ledger, in one transaction with what it appends.
     Consult(Consult),
     /// Let go of the item until then.
@@ -32,8 +41,8 @@ pub enum Step {
     Done,
 }
 
-/// The step that follows from `state` at time `now`.
-pub fn next(state: &State, task: &Arc<Task>, now: Millis) -> Step {
+/// The step that follows from `state` at time `now`. `window` is how many tokens the model takes, if that is known.
+pub fn next(state: &State, task: &Arc<Task>, now: Millis, window: Option<u64>) -> Step {
     let consult = |purpose| Step::Consult(Consult::new(task, purpose));
     match &state.phase {
         Phase::Finished(_) => return Step::Done,
@@ -46,7 +55,7 @@ pub fn next(state: &State, task: &Arc<Task>, now: Millis) -> Step {
     let out_of_turns = state.attempt.turns >= task.agent.limits.turns;
     let turn_limit = || Ending::new(Reason::TurnLimit, format!("no answer in {} turns", task.agent.limits.turns));
 
-    if let Some(reply) = state.latest_reply() {
+    if let Some(reply) = state.context.latest_reply() {
         match &reply.stop {
             // Nothing in an unfinished reply is acted on: its last call may be half of one.
             Stop::CutOff => return give_up(Ending::new(Reason::CutOff, "the reply ran out of tokens")),
@@ -62,9 +71,12 @@ pub fn next(state: &State, task: &Arc<Task>, now: Millis) -> Step {
             _ => return calls::advance(state, task).unwrap_or_else(give_up),
         }
     }
+    if let Some(verdict) = (state.kind == Kind::Call).then(|| answer::judge_call(state)).flatten() {
+        return consult(Purpose::Conclude { verdict, first_call: state.context.first_call });
+    }
     // Nothing has been paid for yet, so a job that was mended meanwhile takes effect.
     let is_outdated = state.context.setup != task.agent.setup || state.context.prompt != task.prompt;
-    if is_outdated && matches!(state.messages(), [Message::User(_)]) {
+    if is_outdated && state.context.calls.is_empty() && matches!(state.messages(), [Message::User(_)]) {
         return consult(Purpose::Start);
     }
     if let Some(ending) = calls::dead_end(state, task) {
@@ -73,14 +85,22 @@ pub fn next(state: &State, task: &Arc<Task>, now: Millis) -> Step {
     if out_of_turns {
         return give_up(turn_limit());
     }
-    state.time_left(task).map_or_else(give_up, |time_left| Step::Ask { time_left })
+    match (state.time_left(task), window::fit(state, task, window)) {
+        (Err(ending), _) | (_, Some(Need::GiveUp(ending))) => give_up(ending),
+        (_, Some(Need::Record(event))) => Step::Record(vec![event]),
+        (Ok(time_left), Some(Need::Summary(record))) => Step::Summarize { record, time_left },
+        (Ok(time_left), None) => Step::Ask { time_left },
+    }
 }
 
 impl State {
     /// The event that ends the current attempt, and the item with it if no attempt is to follow.
     pub fn end_attempt(&self, task: &Task, ending: Ending, now: Millis, retry_after: Option<Duration>) -> Event {
-        if ending.reason.is_final() || self.attempt.number + 1 >= task.agent.limits.attempts {
-            return task.fail(ending);
+        let is_last = ending.reason.is_final() || self.attempt.number + 1 >= task.agent.limits.attempts;
+        match self.kind {
+            Kind::Task if is_last => return task.fail(ending),
+            Kind::Chat | Kind::Call if is_last || !ending.reason.is_transient() => return Event::Finished(ending),
+            _ => {}
         }
         let pause = (FIRST_PAUSE_MS << self.attempt.number.min(16)).min(LONGEST_PAUSE_MS);
         Event::AttemptEnded { ending, resume_at: now.saturating_add(pause.max(retry_after.map_or(0, millis))) }

@@ -106,7 +106,9 @@ impl Dispatch {
             }
         };
         events.extend(
-            self.answers.map(|call| Event::Returned(Returned { call, outcome, text, images: reply.images, ms })),
+            self.answers.map(|call| {
+                Event::Returned(Returned { images: reply.images, ms, ..Returned::new(call, outcome, text) })
+            }),
         );
         events
     }
