@@ -15,6 +15,8 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     let cli = args::Cli::parse();
+    // Each call in flight takes a socket. If the limit stays low, calls queue instead.
+    let _ = rlimit::increase_nofile_limit(65_536);
     // One thread carries thousands of items, since they mostly wait; more would only add hand-overs.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let ended = runtime.map_err(Into::into).and_then(|runtime| {

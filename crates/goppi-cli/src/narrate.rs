@@ -15,7 +15,8 @@ fn compact(value: &Value) -> String {
 /// One event on one line, with foreign text cut to `width` characters.
 pub fn step(line: &Line, width: usize) -> String {
     let cut = |value: &Value| brief(&compact(value), width);
-    let mut parts = vec![line.event.replace('_', " ")];
+    let mut parts: Vec<_> = line.agent.iter().map(|agent| format!("{agent}:")).collect();
+    parts.push(line.event.replace('_', " "));
     parts.extend(line.tool_name.as_deref().map(|tool| brief(tool, 80)));
     parts.extend(line.args.as_ref().map(cut));
     parts.extend(line.outcome.map(|outcome| format!("→ {}", outcome.to_string().replace('_', " "))));
@@ -69,6 +70,9 @@ pub fn status(status: &Status) -> Vec<String> {
             duration(status.seconds)
         ),
     ];
+    if usage.abandoned_usd > 0.0 {
+        lines.push(format!("The budget also counts {} for calls that never got their reply", crate::text::dollars(usage.abandoned_usd)));
+    }
     for failure in &status.failures {
         let items: Vec<_> = failure.items.iter().map(|item| brief(item, 40)).collect();
         let more = if failure.count > items.len() as u64 { ", …" } else { "" };

@@ -113,6 +113,8 @@ pub struct Limits {
     pub tool_attempts: u32,
     /// Tokens per reply.
     pub max_output_tokens: u32,
+    /// The model's window, if the job file gives it.
+    pub context_tokens: Option<u64>,
     /// What a tool's error leads to.
     pub on_tool_error: OnToolError,
 }
@@ -126,6 +128,7 @@ impl Default for Limits {
             attempts: 3,
             tool_attempts: 3,
             max_output_tokens: 8_192,
+            context_tokens: None,
             on_tool_error: OnToolError::Continue,
         }
     }

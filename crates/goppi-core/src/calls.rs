@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use crate::{
-    Access, Args, Delegation, Ending, Event, OnToolError, Outcome, Read, Reason, Returned, State, Step, Task, Tool,
+    Access, Aid, Args, Delegation, Ending, Event, OnToolError, Outcome, Read, Reason, Returned, State, Step, Task, Tool,
     Work,
     context::CallState,
     expr::ValueTemplate,
@@ -84,6 +84,8 @@ fn plan(state: &State, task: &Task, open: &CallState) -> Result<Plan, Unusable> 
     let (cache, aid) = match &tool.access {
         Access::Write(rule) => return plan_write(state, task, open, tool, rule, args),
         Access::Read { cache } => (*cache, None),
+        // A skill's instructions outlast shortening. Its files, which can be large, are reads like any other.
+        Access::Aid(Aid::Skill) if args.get("file").is_some_and(|file| file != "") => (false, None),
         Access::Aid(aid) => (false, Some(*aid)),
         Access::Recall => {
             let recalled = recall::answer(&state.context, &checked(tool, args, None)?);

@@ -27,7 +27,7 @@ pub use goppi_core::{
 };
 pub use items::normal_name;
 pub use job::{JOB_FILE, Job, with_dotenv};
-pub use run::{Approver, Options, Outcome, Progress, Summary, Watcher, ask, run, undo};
+pub use run::{Approver, Assistant, Options, Outcome, Progress, Summary, Watcher, ask, call, run, undo};
 pub use store::{Break, Counts, STATE_DIR, Spending, StoreError, Verified, state_dir};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::Function;

@@ -12,7 +12,7 @@ use crate::{
     progress::{Detail, Display},
     prompt::Terminal,
     signals::Signals,
-    text::{brief, command, id_argument, note, one_line, plain, print, print_json},
+    text::{brief, command, dollars, id_argument, note, one_line, plain, print, print_json},
 };
 
 pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
@@ -50,6 +50,9 @@ fn close(summary: &Summary, dir: &Path, dry_run: bool) -> Vec<String> {
             one_line(&path.to_string_lossy()),
             if summary.finished > 1 { ", …" } else { "" }
         ));
+    }
+    if let Some(usd) = summary.projected_usd {
+        lines.push(format!("At this rate, all {} items would cost about {}.", status.items.total, dollars(usd)));
     }
     if dry_run {
         lines.push("That was a dry run: no write was sent, and nothing was recorded.".into());

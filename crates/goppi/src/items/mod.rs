@@ -124,5 +124,6 @@ fn prepare(job: &Job, row: Row, run_name: &str) -> Result<Planned, (String, Stri
 /// An id as the store keeps it. macOS and some exports spell Hangul in pieces, which must name the same item.
 pub fn normal_name(id: &str) -> String {
     use unicode_normalization::UnicodeNormalization;
-    id.trim().nfc().collect()
+    // The store parts a sub-agent's name from its item's with this character.
+ id.replace('\u{1f}', " ").trim().nfc().collect()
 }

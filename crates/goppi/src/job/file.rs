@@ -17,6 +17,8 @@ pub(crate) struct JobFile {
     pub model: Option<String>,
     /// The file that is sent as the system prompt.
     pub skill: Option<String>,
+    /// Folders of Agent Skills, which the model loads when it needs them.
+    pub skills: Vec<String>,
     /// What the model is asked about each item: a template over `item`, `id` and `run.name`.
     pub prompt: Option<String>,
     /// A file of items, or a list of them.
@@ -39,10 +41,40 @@ pub(crate) struct JobFile {
     pub tools: Option<ToolsFile>,
     /// Bounds on the work.
     pub limits: LimitsFile,
+    /// Sub-agents, each offered to the model as a tool.
+    pub agents: BTreeMap<String, AgentFile>,
     /// Who is told when a write starts to wait for a person.
     pub notify: Option<NotifyFile>,
     /// Settings of the audit log.
     pub audit: AuditFile,
+}
+
+/// An agent with a context, a model, tools and limits of its own.
+#[derive(Debug, Default, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct AgentFile {
+    /// What it does, so that its parent knows when to call it.
+    pub description: String,
+    /// Its model. The default is its parent's.
+    pub model: Option<String>,
+    /// Settings of its model's provider.
+    pub provider: Option<ProviderConfig>,
+    /// The file that is sent as its system prompt.
+    pub skill: Option<String>,
+    /// Folders of Agent Skills, which it loads when it needs them.
+    pub skills: Vec<String>,
+    /// A JSON Schema file that its answer must fit.
+    pub output: Option<String>,
+    /// Tools that must have succeeded before it can complete.
+    pub require: Vec<String>,
+    /// What becomes of its writes when it fails for good.
+    pub on_failure: OnFailure,
+    /// The tools that it may use. It has none of its parent's.
+    pub tools: Option<ToolsFile>,
+    /// Bounds on its work. The defaults are its parent's.
+    pub limits: LimitsFile,
+    /// Its own sub-agents.
+    pub agents: BTreeMap<String, AgentFile>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -62,7 +94,7 @@ pub(crate) enum OnFailure {
     Undo,
 }
 
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct ToolsFile {
     /// Tools that change nothing: names, `server.tool`, or globs such as `get_*`.
@@ -71,9 +103,31 @@ pub(crate) struct ToolsFile {
     pub cache: Vec<String>,
     /// Tools that change something, each with its rules.
     pub write: BTreeMap<String, WriteFile>,
+    /// Servers whose resources the model may list and read.
+    pub resources: Vec<String>,
+    /// Tools that stay in view when the others are deferred: names or globs.
+    pub pin: Vec<String>,
+    /// With more tools than this, they are deferred and found by search. The default is 40.
+    pub defer_above_tools: Option<usize>,
+    /// The same for the tokens that their definitions take. The default is 10000.
+    pub defer_above_tokens: Option<u64>,
+    /// Who searches the deferred tools.
+    pub search: SearchFile,
 }
 
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum SearchFile {
+    /// goppi, on any provider.
+    #[default]
+    Goppi,
+    /// Anthropic, by regular expression.
+    AnthropicRegex,
+    /// Anthropic, by BM25.
+    AnthropicBm25,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct WriteFile {
     /// `"ask"`, `"auto"`, or `{ when = "…" }` to ask unless the condition is certainly false.
@@ -100,7 +154,7 @@ pub(crate) struct WriteFile {
     pub max_total: Option<TotalFile>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected \"ask\", \"auto\" or { when = \"…\" }")]
 pub(crate) enum ApproveFile {
     Always(ApproveWord),
@@ -113,14 +167,14 @@ impl Default for ApproveFile {
     }
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ApproveWord {
     Ask,
     Auto,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CheckFile {
     /// The tool that reads.
@@ -136,7 +190,7 @@ pub(crate) struct CheckFile {
     pub settle_after: Option<Span>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct UndoFile {
     /// The tool that reverses the write.
@@ -146,7 +200,7 @@ pub(crate) struct UndoFile {
     pub args: Map<String, Value>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TotalFile {
     /// One write's amount, such as `args.amount`.
@@ -172,6 +226,10 @@ pub(crate) struct LimitsFile {
     pub tool_attempts: Option<NonZeroU32>,
     /// Tokens per reply. The default is 8192.
     pub max_output_tokens: Option<NonZeroU32>,
+    /// The model's window in tokens, in place of the known one.
+    pub context_tokens: Option<NonZeroU32>,
+    /// The most that a run may spend on models, in US dollars.
+    pub budget_usd: Option<f64>,
     /// What a tool's error leads to.
     pub on_tool_error: Option<OnToolErrorFile>,
 }
@@ -215,7 +273,7 @@ pub(crate) struct AuditFile {
 }
 
 /// A length of time with its unit, such as `500ms`, `60s`, `10m` or `2h`.
-#[derive(Debug, Clone, Copy, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, JsonSchema)]
 #[schemars(with = "String")]
 pub(crate) struct Span(pub Duration);
 
@@ -233,9 +291,28 @@ impl<'de> Deserialize<'de> for Span {
 }
 
 impl JobFile {
-    /// Every `[tools.write.NAME]` table.
-    pub fn write_files(&self) -> impl Iterator<Item = (&String, &WriteFile)> {
-        self.tools.iter().flat_map(|tools| &tools.write)
+    /// The keys that describe the job's own agent.
+    pub fn agent(&self) -> AgentFile {
+        AgentFile {
+            description: String::new(),
+            model: self.model.clone(),
+            provider: None,
+            skill: self.skill.clone(),
+            skills: self.skills.clone(),
+            output: self.output.clone(),
+            require: self.require.clone(),
+            on_failure: self.on_failure,
+            tools: self.tools.clone(),
+            limits: self.limits.clone(),
+            agents: self.agents.clone(),
+        }
+    }
+}
+
+impl WriteFile {
+    /// Whether the ledger treats this rule's writes as it does those of `other`, whoever allows or fills them in.
+    pub fn is_kept_like(&self, other: &Self) -> bool {
+        *self == Self { approve: self.approve.clone(), bind: self.bind.clone(), ..other.clone() }
     }
 }
 
@@ -244,8 +321,19 @@ impl LimitsFile {
         self.concurrency.map_or(32, |count| count.get() as usize)
     }
 
-    pub fn max_output_tokens(&self) -> u32 {
-        self.max_output_tokens.map_or(8_192, NonZeroU32::get)
+    /// A sub-agent's limits, with its parent's where it has none. A window holds only for the same model.
+    pub fn inheriting(self, parent: &Self, is_same_model: bool) -> Self {
+        Self {
+            turns: self.turns.or(parent.turns),
+            timeout: self.timeout.or(parent.timeout),
+            tool_timeout: self.tool_timeout.or(parent.tool_timeout),
+            attempts: self.attempts.or(parent.attempts),
+            tool_attempts: self.tool_attempts.or(parent.tool_attempts),
+            max_output_tokens: self.max_output_tokens.or(parent.max_output_tokens),
+            context_tokens: self.context_tokens.or(parent.context_tokens.filter(|_| is_same_model)),
+            on_tool_error: self.on_tool_error.or(parent.on_tool_error),
+            ..self
+        }
     }
 
     pub fn resolve(&self) -> goppi_core::Limits {
@@ -256,6 +344,8 @@ impl LimitsFile {
             tool_timeout: self.tool_timeout.map_or(default.tool_timeout, |span| span.0),
             attempts: self.attempts.map_or(default.attempts, NonZeroU32::get),
             tool_attempts: self.tool_attempts.map_or(default.tool_attempts, NonZeroU32::get),
+            max_output_tokens: self.max_output_tokens.map_or(default.max_output_tokens, NonZeroU32::get),
+            context_tokens: self.context_tokens.map(|tokens| tokens.get().into()),
             on_tool_error: match self.on_tool_error {
                 Some(OnToolErrorFile::Stop) => goppi_core::OnToolError::Stop,
                 Some(OnToolErrorFile::Continue) | None => goppi_core::OnToolError::Continue,

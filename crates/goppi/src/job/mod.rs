@@ -1,17 +1,16 @@
 //! A job: `goppi.toml` and the files that it names, read and checked before anything runs.
 
 pub(crate) mod file;
+mod role;
+pub(crate) mod skills;
 mod source;
 
 use std::path::{Component, Path, PathBuf};
 
-use goppi_core::{
-    Schema,
-    expr::{ExprError, Template},
-};
+use goppi_core::expr::{ExprError, Template};
 use serde_json::Value;
 
-pub(crate) use self::source::{Place, Source};
+pub(crate) use self::{role::Role, source::{Place, Source}};
 use self::{file::JobFile, source::Unset};
 use crate::{
     Error, Function,
@@ -24,8 +23,6 @@ use crate::{
 /// The name of a job's file in its folder.
 pub const JOB_FILE: &str = "goppi.toml";
 
-const MOST_AT_ONCE: usize = 100_000;
-
 /// A job that is ready to [`run`](crate::run).
 #[derive(Debug)]
 pub struct Job {
@@ -33,7 +30,7 @@ pub struct Job {
     pub(crate) file: JobFile,
     pub(crate) source: Source,
     pub(crate) vars: Vars,
-    pub(crate) skill: String,
+    pub(crate) role: Role,
     pub(crate) output: Option<Value>,
     pub(crate) prompt: Template,
     pub(crate) identity: Identity,
@@ -54,10 +51,8 @@ impl Job {
         let vars = with_dotenv(dir, &vars)?;
         let (file, source) = source::parse(&shown(dir.join(JOB_FILE)), text, &vars, Unset::Refuse)?;
         check_settings(&file, &source)?;
-        let read = |key: &str, name: &String| read_named(dir, name, &source.at(key));
-        let skill = file.skill.as_ref().map(|name| read("skill", name)).transpose()?.unwrap_or_default();
-        let output =
-            file.output.as_ref().map(|name| output_schema(&dir.join(name), &read("output", name)?)).transpose()?;
+        let role = Role::load(dir, &source, String::new(), file.agent())?;
+        let output = role.output.clone();
 
         let prompt = Template::parse(file.prompt.as_deref().unwrap_or("{{ item }}"));
         let prompt = checked(prompt, Template::reads, &["item", "id", "run"], &source.at("prompt"))?;
@@ -69,7 +64,7 @@ impl Job {
             file,
             source,
             vars,
-            skill,
+ role,
             output,
             prompt,
             identity,
@@ -153,27 +148,10 @@ pub fn with_dotenv(dir: &Path, vars: &Vars) -> Result<Vars, Error> {
     Ok(from_file.into_iter().chain(set).collect())
 }
 
-fn output_schema(path: &Path, text: &str) -> Result<Value, Error> {
-    let hint = "`output` must name a file that holds a JSON Schema";
-    let schema =
-        serde_json::from_str(text).map_err(|error| Error::input(path, Some(error.line()), error.to_string(), hint))?;
-    Schema::new(&schema).map_err(|error| Error::input(path, None, error.to_string(), hint))?;
-    Ok(schema)
-}
-
 fn check_settings(file: &JobFile, source: &Source) -> Result<(), Error> {
     for (name, server) in &file.servers {
         let place = source.at("servers").at(name);
         server.check().map_err(|message| place.error(message, "see docs/mcp.md for a server's keys"))?;
-    }
-    let limits = source.at("limits");
-    if file.limits.concurrency() > MOST_AT_ONCE {
-        return Err(limits.at("concurrency").error(format!("it is above {MOST_AT_ONCE}"), "lower it"));
-    }
-    for (key, span) in [("timeout", file.limits.timeout), ("tool_timeout", file.limits.tool_timeout)] {
-        if span.is_some_and(|span| span.0.is_zero()) {
-            return Err(limits.at(key).error("it leaves no time at all", "give a length such as \"60s\""));
-        }
     }
     match &file.notify {
         Some(notify) if notify.command.is_none() && notify.url.is_none() => {

@@ -35,7 +35,12 @@ pub(crate) struct Place<'a> {
 
 impl Source {
     pub fn at(&self, key: &str) -> Place<'_> {
-        Place { source: self, keys: vec![key.to_owned()] }
+        self.top().at(key)
+    }
+
+    /// The file as a whole.
+    pub fn top(&self) -> Place<'_> {
+        Place { source: self, keys: Vec::new() }
     }
 }
 
@@ -91,8 +96,8 @@ fn in_plain_words(message: &str) -> String {
 }
 
 fn suggest_key(name: &str, known: Vec<&str>) -> String {
-    const TOP_LEVEL: [&str; 9] =
-        ["model", "skill", "prompt", "items", "id", "report", "output", "require", "on_failure"];
+    const TOP_LEVEL: [&str; 10] =
+        ["model", "skill", "skills", "prompt", "items", "id", "report", "output", "require", "on_failure"];
     if TOP_LEVEL.contains(&name) && !known.contains(&"items") {
         return format!("`{name}` belongs above the first [table] of the file");
     }

@@ -192,6 +192,11 @@ impl Model {
         }
     }
 
+    /// What a call with this usage costs, if the price is known.
+    pub async fn cost(&self, usage: goppi_core::Usage) -> Option<f64> {
+        self.pricer.cost(Some(usage), None).await
+    }
+
     /// Encodes what all requests of a run start with.
     pub fn prefix(&self, setup: &Setup, max_output_tokens: u32) -> Prefix {
         self.encoder.prefix(setup, max_output_tokens)

@@ -5,9 +5,9 @@
 
 use std::{future::Future, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use goppi_core::{
-    Ending, Event, Millis, Read, Reason, State, Step, Task, ToolFault, ToolReply,
+    Delegation, Ending, Event, ItemId, Millis, Reason, Shortening, State, Step, Task, ToolFault, ToolReply, Work,
     ledger::{Consult, Dispatch, Probe, Then, Verdict},
     millis, next,
 };
@@ -39,18 +39,34 @@ pub(crate) trait World: Sync {
     /// Gives the item's new sequence number, and the verdict on the commit's consult.
     fn commit(&self, commit: Commit) -> impl Future<Output = Result<(i64, Option<Verdict>), Error>> + Send;
 
+    /// The item in which a sub-agent works on a call of `parent`, with its state and sequence number.
+    fn child(&self, parent: &Task, delegation: &Delegation) -> impl Future<Output = Result<(ItemId, State, i64), Error>> + Send;
+
+    /// How many tokens the task's model takes, if that is known.
+    fn window(&self, task: &Task, state: &State) -> Option<u64>;
+
+    /// Asks the task's model, or gives `None` if a stop came first. An error means that the operator must act.
     fn ask(
         &self,
         conversation: &mut Self::Conversation,
-        state: &State,
-        time_left: Duration,
-    ) -> impl Future<Output = Result<Answer, ModelError>> + Send;
+        question: Question<'_>,
+    ) -> impl Future<Output = Result<Option<Result<Answer, ModelError>>, Error>> + Send;
 
     /// Makes one call. An error means that it never left, and that the operator must act.
     fn call(&self, request: Request<'_>) -> impl Future<Output = Result<Result<ToolReply, ToolFault>, Error>> + Send;
 
     /// Is shown each event, with the state before it.
     fn observe(&self, task: &Task, state: &State, event: &Event);
+}
+
+/// What a model is to be asked.
+#[derive(Clone, Copy)]
+pub(crate) struct Question<'a> {
+    pub task: &'a Task,
+    pub state: &'a State,
+    pub time_left: Duration,
+    /// If set, the model is asked for a summary of this, not for the conversation's next reply.
+    pub to_sum_up: Option<&'a str>,
 }
 
 /// Why the driver let go of an item.
@@ -86,7 +102,7 @@ impl<'w, W: World> Drive<'w, W> {
 
     async fn steps(&mut self) -> Result<Exit, Error> {
         loop {
-            match next(&self.state, &self.task, self.world.now()) {
+            match next(&self.state, &self.task, self.world.now(), self.world.window(&self.task, &self.state)) {
                 Step::Done => return Ok(Exit::Finished),
                 Step::WaitUntil(time) => return Ok(Exit::Paused(Pause::Until(time))),
                 Step::Record(events) => self.record(events)?,
@@ -95,54 +111,56 @@ impl<'w, W: World> Drive<'w, W> {
                         return Ok(exit);
                     }
                 }
-                Step::Ask { .. } | Step::Read(_) if self.world.is_stopping() => return Ok(Exit::Stopped),
-                Step::Ask { time_left } => self.ask(time_left).await?,
-                Step::Read(reads) => self.read(&reads).await?,
+                _ if self.world.is_stopping() => return Ok(Exit::Stopped),
+                Step::Ask { time_left } => self.ask(time_left, None).await?,
+ Step::Summarize { record, time_left } => self.ask(time_left, Some(&record)).await?,
+                Step::Work(work) => { if let Some(exit) = self.work(&work).await? { return Ok(exit); } }
             }
         }
     }
 
-    async fn ask(&mut self, time_left: Duration) -> Result<(), Error> {
+    async fn ask(&mut self, time_left: Duration, to_sum_up: Option<&str>) -> Result<(), Error> {
         self.flush().await?;
+        let question = Question { task: &self.task, state: &self.state, time_left, to_sum_up };
         let asked = tokio::select! {
             biased;
-            asked = self.world.ask(&mut self.conversation, &self.state, time_left) => asked,
-            () = self.world.cut_off() => return Ok(()),
+            asked = self.world.ask(&mut self.conversation, question) => asked?,
+            () = self.world.cut_off() => None,
         };
-        let (ending, retry_after) = match asked {
-            Ok(Answer { reply, took, throttled }) => {
-                return self.record([Event::Replied { reply, ms: millis(took), throttled_ms: millis(throttled) }]);
-            }
-            Err(ModelError::Transient { message, retry_after }) => {
-                (Ending::new(Reason::ProviderError, message), retry_after)
-            }
-            Err(ModelError::TimedOut) => (self.task.timed_out(), None),
-            Err(ModelError::Overflow { message }) => (Ending::new(Reason::ContextOverflow, message), None),
-            Err(ModelError::Rejected { message }) => (Ending::new(Reason::RequestRejected, message), None),
-            Err(operator @ ModelError::Operator { .. }) => return Err(operator.into()),
+        let now = self.world.now();
+        let end = |ending, retry_after| self.state.end_attempt(&self.task, ending, now, retry_after);
+        let event = match asked {
+            None => return Ok(()),
+            Some(Ok(Answer { reply, took, .. })) if to_sum_up.is_some() => Event::Shortened(Shortening::Summary { reply, ms: millis(took) }),
+            Some(Ok(Answer { reply, took, throttled })) => Event::Replied { reply, ms: millis(took), throttled_ms: millis(throttled) },
+            Some(Err(ModelError::Transient { message, retry_after, .. })) => end(Ending::new(Reason::ProviderError, message), retry_after),
+            Some(Err(ModelError::TimedOut)) => end(self.task.timed_out(), None),
+            Some(Err(ModelError::Overflow { message })) if to_sum_up.is_some() => end(Ending::new(Reason::ContextOverflow, message), None),
+            Some(Err(ModelError::Overflow { message })) => Event::Overflowed { tokens: self.state.tokens(&self.task), message },
+            Some(Err(ModelError::Rejected { message })) => end(Ending::new(Reason::RequestRejected, message), None),
+            Some(Err(operator @ ModelError::Operator { .. })) => return Err(operator.into()),
         };
-        self.record([self.state.end_attempt(&self.task, ending, self.world.now(), retry_after)])
+        self.record([event])
     }
 
-    async fn read(&mut self, reads: &[Read]) -> Result<(), Error> {
+    /// If a sub-agent has to wait, the others go as far as they can, and then the item waits with it.
+    async fn work(&mut self, work: &[Work]) -> Result<Option<Exit>, Error> {
         self.flush().await?;
-        let mut running: FuturesUnordered<_> = reads.iter().map(|read| perform(self.world, read)).collect();
-        let mut halted = Ok(());
-        loop {
-            let outcome = tokio::select! {
-                biased;
-                outcome = running.next() => outcome,
-                () = self.world.cut_off() => None,
-            };
+        let task = Arc::clone(&self.task);
+        let mut running: FuturesUnordered<_> = work.iter().map(|work| perform(self.world, &task, work)).collect();
+        let (mut pause, mut halted) = (None, Ok(()));
+        while let Some(outcome) = running.next().await {
             match outcome {
-                None => return halted,
-                Some(Err(error)) => halted = Err(error),
-                Some(Ok(event)) => self.record([event])?,
+                Ok(Performed::Event(event)) => self.record([*event])?,
+                Ok(Performed::Paused(until)) => pause = Some(pause.map_or(until, |other: Pause| other.and(until))),
+                Ok(Performed::Stopped) => {}
+                Err(error) => halted = Err(error),
             }
             if !running.is_empty() {
                 self.flush().await?;
             }
         }
+        halted.map(|()| pause.filter(|_| !self.world.is_stopping()).map(Exit::Paused))
     }
 
     async fn consult(&mut self, mut consult: Consult) -> Result<Option<Exit>, Error> {
@@ -206,7 +224,7 @@ impl<'w, W: World> Drive<'w, W> {
 
     fn apply(&mut self, at: Millis, event: Event) {
         self.world.observe(&self.task, &self.state, &event);
-        if matches!(event, Event::Started { .. }) {
+        if matches!(event, Event::Started { .. } | Event::Shortened(_)) {
             self.conversation = W::Conversation::default();
         }
         self.state.apply(at, event);
@@ -225,12 +243,41 @@ impl<'w, W: World> Drive<'w, W> {
     }
 }
 
-async fn perform(world: &impl World, read: &Read) -> Result<Event, Error> {
-    if !read.pause.is_zero() {
-        world.sleep(read.pause).await;
+enum Performed {
+    Event(Box<Event>),
+    Paused(Pause),
+    Stopped,
+}
+
+async fn perform(world: &impl World, task: &Task, work: &Work) -> Result<Performed, Error> {
+    let read = match work {
+        Work::Delegate(delegation) => return delegate(world, task, delegation).await,
+        Work::Read(read) => read,
+    };
+    let reading = async {
+        if !read.pause.is_zero() {
+            world.sleep(read.pause).await;
+        }
+        timed(world, Request { target: &read.target, args: &read.args, timeout: read.timeout, is_write: false }).await
+    };
+    tokio::select! {
+        biased;
+        result = reading => result.map(|(result, ms)| Performed::Event(Box::new(read.outcome(result, ms)))),
+        () = world.cut_off() => Ok(Performed::Stopped),
     }
-    let request = Request { target: &read.target, args: &read.args, timeout: read.timeout, is_write: false };
-    timed(world, request).await.map(|(result, ms)| read.outcome(result, ms))
+}
+
+/// A sub-agent is driven by this same driver, within its parent's turn.
+fn delegate<'a>(world: &'a impl World, parent: &'a Task, delegation: &'a Delegation) -> BoxFuture<'a, Result<Performed, Error>> {
+    Box::pin(async move {
+        let (item, state, seq) = world.child(parent, delegation).await?;
+        let mut child = Drive::new(world, Arc::new(delegation.task(parent, item)), state, seq);
+        Ok(match (child.run().await?, delegation.outcome(&child.state)) {
+            (_, Some(event)) => Performed::Event(Box::new(event)),
+            (Exit::Paused(pause), None) => Performed::Paused(pause),
+            (_, None) => Performed::Stopped,
+        })
+    })
 }
 
 async fn timed(world: &impl World, request: Request<'_>) -> Result<(Result<ToolReply, ToolFault>, Millis), Error> {

@@ -1,6 +1,8 @@
 //! Running a job: over its plan, on a single question, or to undo an item. All three use the one driver.
 
-mod by_hand;
+mod assistant;
+mod budget;
+mod connections;
 mod desk;
 mod driver;
 mod mirror;
@@ -11,6 +13,7 @@ mod scheduler;
 mod session;
 #[cfg(test)]
 mod simulation;
+mod undo;
 
 use std::sync::Arc;
 
@@ -18,7 +21,7 @@ use goppi_core::RunId;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    by_hand::{ask, undo},
+    assistant::{Assistant, ask, call}, undo::undo,
     options::{Approver, Options, Outcome, Progress, Summary, Watcher},
 };
 use self::{
@@ -26,7 +29,7 @@ use self::{
     mirror::Mirror,
     reports::Reports,
     scheduler::{Crew, Worked},
-    session::{Needs, Session},
+    session::Session, connections::{Connections, Needs},
 };
 use crate::{
     Error, Job, items,
@@ -71,7 +74,10 @@ async fn run_locked(job: &Arc<Job>, options: &Options) -> Result<Summary, Error>
         Outcome::Completed if is_whole_plan && status.items.completed < status.items.total => Outcome::Waiting,
         outcome => outcome,
     };
-    Ok(Summary { outcome, status, finished: worked.completed + worked.failed, first_report })
+    let begun = status.items.total - status.items.pending;
+    let is_sample = options.limit.is_some() && status.items.pending > 0 && begun > 0;
+    let projected_usd = status.cost_usd.filter(|_| is_sample).map(|cost| cost / begun as f64 * status.items.total as f64);
+    Ok(Summary { outcome, status, projected_usd, finished: worked.completed + worked.failed, first_report })
 }
 
 /// The work of one sitting.
@@ -81,6 +87,17 @@ struct Plan {
     queue: Queue,
     writes_reports: bool,
     mirror: Option<Mirror>,
+}
+
+impl Plan {
+    /// Items that a person has named, which have no reports.
+    fn by_hand(run: RunId, name: String, queue: Queue) -> Self {
+        Self { run, name, queue, writes_reports: false, mirror: None }
+    }
+}
+
+fn refuse_dry_run(options: &Options) -> Result<(), Error> {
+    if options.dry_run { Err(Error::request("only a run of the plan can be a dry run", "use `goppi run --dry-run`")) } else { Ok(()) }
 }
 
 /// Loads the plan and mends the files that mirror it. Also gives whether any item is left to drive.
@@ -146,18 +163,16 @@ impl Worked {
 
 /// Connects, drives the plan's items, and closes everything again.
 async fn sit(job: &Arc<Job>, options: &Options, store: Store, plan: &Plan, needs: Needs) -> Result<Sitting, Error> {
-    let opening = options.stop.run_until_cancelled(Session::open(Arc::clone(job), options.clone(), store, needs));
-    let Some(session) = opening.await.transpose()?.map(Arc::new) else { return Ok(Sitting::default()) };
-    let sat = drive_all(&session, plan).await;
+    let opening = options.stop.run_until_cancelled(Connections::open(Arc::clone(job), options, store, needs));
+    let Some(connections) = opening.await.transpose()?.map(Arc::new) else { return Ok(Sitting::default()) };
+    let sat = drive_all(&Arc::new(Session::new(&connections, options)), plan).await;
     // After a failed commit, only closing knows the cause.
-    session.close().await.and(sat)
+    connections.close().await.and(sat)
 }
 
 async fn drive_all(session: &Arc<Session>, plan: &Plan) -> Result<Sitting, Error> {
-    if let Some(model) = &session.model {
-        session.stop.run_until_cancelled(model.ready()).await.transpose()?;
-    }
-    session.options.tell(Progress::Began { run: &plan.name, model: session.model.as_ref().map(|model| model.spec()) });
+    session.stop.run_until_cancelled(session.ready()).await.transpose()?;
+    session.options.tell(Progress::Began { run: &plan.name, model: session.models.get("").map(|model| model.spec()) });
     let (desk, asking, notifying) = Desk::new(session);
     let (reports, reporting) = Reports::new(Arc::clone(&session.job), session.writer.clone());
     let crew = Arc::new(Crew { session: Arc::clone(session), desk, reports: plan.writes_reports.then_some(reports) });
@@ -185,7 +200,7 @@ async fn drive_all(session: &Arc<Session>, plan: &Plan) -> Result<Sitting, Error
 }
 
 /// Does file or database work off the runtime's threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

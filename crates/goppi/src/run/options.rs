@@ -29,6 +29,9 @@ pub struct Options {
     pub watcher: Option<Watcher>,
     /// Whether the watcher is given a [`Progress::Step`] for every event.
     pub follow: bool,
+    /// Whether the watcher is given the agent's words as they arrive, as [`Progress::Text`]. A stop then lets go of
+    /// the reply at once.
+    pub stream: bool,
     /// Cancel it to stop cleanly: nothing more is begun, and writes in flight are waited for.
     pub stop: CancellationToken,
 }
@@ -88,6 +91,13 @@ pub enum Progress<'a> {
     Tally(Counts, Spending),
     /// Something happened to an item. Only with [`Options::follow`].
     Step(&'a Line),
+    /// More of a reply has arrived. Only with [`Options::stream`].
+    Text {
+        /// The item.
+        item: &'a str,
+        /// The new words.
+        text: &'a str,
+    },
     /// A dry run came to a write.
     Rehearsed {
         /// The item.
@@ -128,6 +138,8 @@ pub struct Summary {
     pub outcome: Outcome,
     /// Where the whole run stands now.
     pub status: Status,
+    /// After a run with a limit: what the whole plan would cost at the same rate, if prices are known.
+    pub projected_usd: Option<f64>,
     /// How many items finished in this sitting.
     pub finished: u64,
     /// The first report that this sitting wrote, relative to the job's folder.

@@ -63,7 +63,8 @@ pub(super) async fn work(crew: &Arc<Crew>, mut queue: Queue, run: (RunId, &str))
         let looked = session.writer.run(false, move |log| {
             let look = look(log, queue, free, tally_of)?;
             let is_stalled = was_idle && look.taken.is_empty() && look.next_wake.is_none();
-            Ok((look, if is_stalled { Some((log.has_waiting()?, log.is_sending()?)) } else { None }))
+            let stalled = if is_stalled { Some((log.has_waiting(&look.queue)?, log.is_sending()?)) } else { None };
+ Ok((look, stalled))
         });
         let (look, stalled) = match looked.await {
             Ok(looked) => looked,
@@ -122,7 +123,7 @@ async fn wind_down(session: &Session, mut tasks: Tasks, worked: &mut Worked, fai
     if !tasks.is_empty() {
         session.stop.cancel();
     }
-    let deadline = Instant::now() + GRACE;
+    let deadline = Instant::now() + if session.options.stream { Duration::ZERO } else { GRACE };
     loop {
         tokio::select! {
             ended = tasks.join_next() => match ended {
@@ -161,7 +162,7 @@ async fn carry(crew: Arc<Crew>, taken: Taken) -> Result<Option<bool>, Error> {
 
 async fn drive(crew: &Crew, taken: Taken) -> Result<Option<bool>, Error> {
     let session = &*crew.session;
-    let (task, item, mut state) = (session.task(&taken), taken.row.id, State::default());
+    let (task, item, mut state) = (session.task(&taken).await?, taken.row.id, State::default());
     for stored in taken.events {
         state.apply(stored.at, stored.event()?);
     }

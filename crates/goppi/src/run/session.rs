@@ -1,170 +1,115 @@
-//! One sitting at a job: its live connections to the store, the model and the tools.
+//! One sitting at a job: the real [`World`], made of the job's connections and a caller's options.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use goppi_core::{
-    Agent, Event, Millis, Schema, Setup, State, Task, ToolFault, ToolReply,
-    expr::Scope,
-    ledger::{Verdict, WriteRule},
+    Delegation, Event, ItemId, Message, Millis, SUMMARIZER, Setup, State, Task, ToolFault, ToolReply, expr::Scope,
+    ledger::Verdict, summary_tokens_at_most,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Options, Progress, driver::World};
+use super::{
+    Options, Progress,
+    connections::Connections,
+    driver::{Question, World},
+};
 use crate::{
-    Error, Job, Line,
-    job::file::OnFailure,
-    model::{self, Answer, Ask, Model, ModelError, Notice, Prefix, Transcript},
-    store::{self, Commit, Store, Taken, Writer},
-    tools::{Grant, Request, Toolbox},
+    Error, Line,
+    model::{Answer, Ask, Model, ModelError, Prefix, Transcript},
+    store::{self, Commit, Taken},
+    tools::Request,
 };
 
-const EMBEDDED_ASKS: &str = "the embedded model asks for writes that nobody wanted, so a person decides each one";
+/// No model that is served from a price list has a window as small as this.
+const FITS_ANY_WINDOW: u64 = 3_000;
 
 /// What drives items in this process.
 pub(super) struct Session {
-    pub job: Arc<Job>,
+    pub connections: Arc<Connections>,
     pub options: Options,
-    pub writer: Writer,
     /// Cancelled by the caller, or by an error that the operator must act on.
     pub stop: CancellationToken,
     pub cut_off: CancellationToken,
-    /// Absent where items are only undone.
-    pub model: Option<Model>,
-    toolbox: Toolbox,
-    agent: Arc<Agent>,
-    write_rules: Arc<[Arc<WriteRule>]>,
-    salt: Arc<str>,
-    began: Millis,
-    /// The encoded start of a request, by the hash of its setup.
-    prefixes: Mutex<HashMap<String, Arc<Prefix>>>,
 }
 
-/// Whether a session may ask a model.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Needs {
-    ModelAndTools,
-    Tools,
+/// The encoded form of one item's requests.
+#[derive(Default)]
+pub(super) struct Conversation {
+    /// With how many tools had been found when it was encoded.
+    prefix: Option<(usize, Arc<Prefix>)>,
+    transcript: Transcript,
+}
+
+impl std::ops::Deref for Session {
+    type Target = Connections;
+
+    fn deref(&self) -> &Connections {
+        &self.connections
+    }
 }
 
 impl Session {
-    /// Connects to the job's servers and checks its rules against them. `store` must be driving.
-    pub async fn open(job: Arc<Job>, options: Options, mut store: Store, needs: Needs) -> Result<Self, Error> {
-        let spec = (needs == Needs::ModelAndTools).then(|| choose_model(&job, &options));
-        let must_ask = spec.iter().flatten().any(|spec| spec.starts_with("local:")).then_some(EMBEDDED_ASKS);
-        let toolbox = Toolbox::connect(&job).await?;
-        let checked = Grant::new(&job, &toolbox.catalog(), must_ask).and_then(|grant| {
-            let model = spec.map(|spec| open_model(&spec?, &job, &options)).transpose()?;
-            let setup = Setup { skill: job.skill.clone(), tools: grant.specs.clone(), output: job.output.clone() };
-            let (hash, salt) = store.write(false, |log| {
-                log.adopt_rules(&grant.write_rules, &toolbox.server_names())?;
-                Ok::<_, Error>((log.save_setup(&setup)?, log.salt()?))
-            })?;
-            Ok((grant, model, setup, hash, salt, Writer::spawn(store)?))
-        });
-        let (grant, model, setup, hash, salt, writer) = match checked {
-            Ok(parts) => parts,
-            Err(error) => {
-                toolbox.close().await;
-                return Err(error);
-            }
-        };
-        grant.notices.iter().for_each(|notice| options.tell(Progress::Notice(notice)));
-        let prefix = model.as_ref().map(|model| Arc::new(model.prefix(&setup, job.file.limits.max_output_tokens())));
-        let agent = Agent {
-            setup: hash.clone(),
-            tools: grant.tools,
-            require: grant.require,
-            output: job.output.as_ref().and_then(|schema| Schema::new(schema).ok()),
-            undo_on_failure: job.file.on_failure == OnFailure::Undo,
-            limits: job.file.limits.resolve(),
-        };
-        Ok(Self {
-            stop: options.stop.child_token(),
-            cut_off: CancellationToken::new(),
-            agent: Arc::new(agent),
-            write_rules: grant.write_rules.into(),
-            salt: salt.into(),
-            began: store::now(),
-            prefixes: Mutex::new(prefix.map(|prefix| (hash, prefix)).into_iter().collect()),
-            job,
-            options,
-            writer,
-            model,
-            toolbox,
-        })
-    }
-
-    pub async fn close(&self) -> Result<(), Error> {
-        let (closed, ()) = tokio::join!(self.writer.close(), self.toolbox.close());
-        Ok(closed?)
+    pub fn new(connections: &Arc<Connections>, options: &Options) -> Self {
+        let (connections, options) = (Arc::clone(connections), options.clone());
+        Self { stop: options.stop.child_token(), cut_off: CancellationToken::new(), connections, options }
     }
 
     /// An item as the core knows it.
-    pub fn task(&self, taken: &Taken) -> Arc<Task> {
+    pub async fn task(&self, taken: &Taken) -> Result<Arc<Task>, Error> {
+        let roster = self.fresh_roster().await?;
         let scope = Scope { item: taken.input.clone(), id: taken.row.name.clone(), run: taken.row.run_name.clone() };
         // Only an item of an older run, whose row today's template may not fit, can fail to render.
         let rendered = taken.row.is_planned.then(|| self.job.prompt.render(scope.names()).ok()).flatten();
-        let prompt =
-            rendered.unwrap_or_else(|| scope.item.as_str().map_or_else(|| scope.item.to_string(), str::to_owned));
-        Arc::new(Task {
+        let prompt = rendered.unwrap_or_else(|| scope.item.as_str().map_or_else(|| scope.item.to_string(), str::to_owned));
+        Ok(Arc::new(Task {
             item: taken.row.id,
             ancestors: Vec::new(),
             run: taken.row.run,
             scope,
             prompt,
-            agent: Arc::clone(&self.agent),
-            write_rules: Arc::clone(&self.write_rules),
+            agent: Arc::clone(&roster.agent),
+            write_rules: Arc::clone(&roster.write_rules),
             salt: Arc::clone(&self.salt),
             driver_began: self.began,
             dry_run: self.options.dry_run,
-        })
+        }))
     }
 
-    async fn prefix(&self, model: &Model, hash: &str) -> Result<Arc<Prefix>, Error> {
-        let prefixes = || self.prefixes.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(prefix) = prefixes().get(hash) {
-            return Ok(Arc::clone(prefix));
+    async fn prefix_for(&self, model: &Model, conversation: &mut Conversation, question: &Question<'_>, max_output_tokens: u32) -> Result<Arc<Prefix>, Error> {
+        let Question { task, state, .. } = question;
+        let (loaded, is_usual) = (state.loaded(), max_output_tokens == task.agent.limits.max_output_tokens);
+        let encode = |setup: &Setup| model.prefix(&setup.offering(loaded), max_output_tokens);
+        match &conversation.prefix {
+            _ if question.to_sum_up.is_some() => {
+                Ok(Arc::new(model.prefix(&Setup { skill: SUMMARIZER.into(), ..Setup::default() }, max_output_tokens)))
+            }
+            _ if !is_usual => Ok(Arc::new(encode(&*self.setup(state.setup()).await?))),
+            Some((found, prefix)) if *found == loaded.len() => Ok(Arc::clone(prefix)),
+            _ => {
+                let prefix = match loaded {
+                    [] => self.prefix(&task.agent.name, state.setup(), encode).await?,
+                    _ => Arc::new(encode(&*self.setup(state.setup()).await?)),
+                };
+                conversation.prefix = Some((loaded.len(), Arc::clone(&prefix)));
+                Ok(prefix)
+            }
         }
-        let wanted = hash.to_owned();
-        let setup = self.writer.run(false, move |log| log.setup(&wanted)).await?;
-        let prefix = Arc::new(model.prefix(&setup, self.job.file.limits.max_output_tokens()));
-        Ok(Arc::clone(prefixes().entry(hash.to_owned()).or_insert(prefix)))
     }
-}
 
-fn choose_model(job: &Job, options: &Options) -> Result<String, Error> {
-    if let Some(spec) = options.model.as_ref().or(job.file.model.as_ref()) {
-        return Ok(spec.clone());
-    }
-    let spec = model::default_model(&job.vars).ok_or_else(|| {
-        let hint = "set OPENAI_API_KEY or ANTHROPIC_API_KEY, or name a model, as in `model = \"ollama:qwen3\"`";
-        job.source.at("model").error("the job names no model, and this build has no embedded one", hint)
-    })?;
-    let why = if spec.starts_with("local:") { "no API key is set" } else { "its provider's key is set" };
-    options.tell(Progress::Notice(&format!("the job names no model; using {spec}, since {why}")));
-    Ok(spec)
-}
-
-fn open_model(spec: &str, job: &Job, options: &Options) -> Result<Model, Error> {
-    let teller = options.clone();
-    let notify = Arc::new(move |notice| match notice {
-        Notice::Info(text) => teller.tell(Progress::Notice(&text)),
-        Notice::Download { file, done, total } => teller.tell(Progress::Download { file: &file, done, total }),
-    });
-    Model::new(spec, &job.file.provider, &job.vars, notify).map_err(|error| match error {
-        ModelError::Operator { message, hint } if job.file.model.as_deref() == Some(spec) => {
-            job.source.at("model").error(message, hint)
+    async fn exchange(&self, model: &Model, conversation: &mut Conversation, question: &Question<'_>, prefix: &Prefix) -> Result<Answer, ModelError> {
+        let Question { task, state, time_left, to_sum_up } = *question;
+        if let Some(record) = to_sum_up {
+            let (messages, transcript) = (&[Message::User(record.to_owned())], &mut Transcript::default());
+            return model.ask(Ask { prefix, transcript, messages, time_left, on_text: None }).await;
         }
-        other => other.into(),
-    })
+        let tell = |text: &str| self.options.tell(Progress::Text { item: &task.scope.id, text });
+        let on_text = (self.options.stream && task.ancestors.is_empty()).then_some(&tell as _);
+        model.ask(Ask { prefix, transcript: &mut conversation.transcript, messages: state.messages(), time_left, on_text }).await
+    }
 }
 
 impl World for Session {
-    type Conversation = (Option<Arc<Prefix>>, Transcript);
+    type Conversation = Conversation;
 
     fn now(&self) -> Millis {
         store::now()
@@ -186,32 +131,48 @@ impl World for Session {
         Ok(self.writer.run(commit.needs_sync() && !self.options.dry_run, |log| log.commit(commit)).await?)
     }
 
-    async fn ask(
-        &self,
-        (prefix, transcript): &mut Self::Conversation,
-        state: &State,
-        time_left: Duration,
-    ) -> Result<Answer, ModelError> {
-        let operator = |message: String, hint: &str| ModelError::Operator { message, hint: hint.into() };
-        let model =
-            self.model.as_ref().ok_or_else(|| operator("this item needs the model".into(), "use `goppi run`"))?;
-        let prefix = match prefix {
-            Some(prefix) => prefix,
-            None => prefix.insert(
-                self.prefix(model, state.setup()).await.map_err(|error| operator(error.to_string(), error.hint()))?,
-            ),
+    async fn child(&self, parent: &Task, delegation: &Delegation) -> Result<(ItemId, State, i64), Error> {
+        let (parent, root, agent, call) = (parent.item, parent.root(), delegation.agent.name.clone(), delegation.call);
+        Ok(self.writer.run(false, move |log| log.child(parent, root, &agent, call)).await?)
+    }
+
+    fn window(&self, task: &Task, state: &State) -> Option<u64> {
+        let model = self.models.get(&task.agent.name)?;
+        // Looking the window up waits for the price table, which the first call of a run need not do.
+        let is_in_question = state.turn() > 0 || state.tokens(task) > FITS_ANY_WINDOW;
+        task.agent.limits.context_tokens.or_else(|| is_in_question.then(|| model.context_window()).flatten())
+    }
+
+    async fn ask(&self, conversation: &mut Conversation, question: Question<'_>) -> Result<Option<Result<Answer, ModelError>>, Error> {
+        let task = question.task;
+        let model = self.models.get(&task.agent.name).ok_or_else(|| Error::request("this item needs the model", "use `goppi run`"))?;
+        let Some(budget) = &self.budget else {
+            let prefix = self.prefix_for(model, conversation, &question, task.agent.limits.max_output_tokens).await?;
+            return Ok(Some(self.exchange(model, conversation, &question, &prefix).await));
         };
-        model.ask(Ask { prefix, transcript, messages: state.messages(), time_left, on_text: None }).await
+        let tokens = question.to_sum_up.map_or_else(|| question.state.tokens_at_most(task), summary_tokens_at_most);
+        let Some(allowance) = self.stop.run_until_cancelled(budget.reserve(&self.writer, model, task, tokens)).await else {
+            let item = task.item;
+ self.writer.run(false, move |log| log.end_hold(item, Some(0.0))).await?;
+            return Ok(None);
+        };
+        let allowance = allowance?;
+        let prefix = self.prefix_for(model, conversation, &question, allowance.max_output_tokens).await?;
+        let asked = self.exchange(model, conversation, &question, &prefix).await;
+        budget.settle(&self.writer, task, &allowance, &asked).await.map(|()| Some(asked))
     }
 
     async fn call(&self, request: Request<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
-        self.toolbox.call(request).await
+        match self.roster().aids(request.target) {
+            Some(aids) => aids.call(&self.toolbox, request).await,
+            None => self.toolbox.call(request).await,
+        }
     }
 
     fn observe(&self, task: &Task, state: &State, event: &Event) {
         let item = &task.scope.id;
         if self.options.follow {
-            self.options.tell(Progress::Step(&Line::of(&task.scope.run, item, state, event, None)));
+            self.options.tell(Progress::Step(&Line::of(&task.scope.run, item, &task.agent.name, state, event, None)));
         }
         if let Event::Rehearsed { call, would } = event {
             self.options.tell(Progress::Rehearsed { item, tool: &call.target.tool, args: &call.args, would });

@@ -39,6 +39,21 @@ pub(crate) struct ItemRow {
     pub seq: i64,
 }
 
+/// Parts a sub-agent's name from that of the item that it works for. The whole goes into the hash chain.
+pub(super) const BELOW: char = '\u{1f}';
+
+impl ItemRow {
+    /// The name of the item that it is, or works for.
+    pub fn root_name(&self) -> &str {
+        self.name.split(BELOW).next().unwrap_or_default()
+    }
+
+    /// The sub-agent whose work it is, or nothing.
+    pub fn agent(&self) -> &str {
+        self.name.rsplit_once(BELOW).and_then(|(_, last)| last.rsplit_once('#')).map_or("", |(agent, _)| agent)
+    }
+}
+
 /// An event as it stands in the log.
 pub(crate) struct Stored {
     pub position: i64,
@@ -177,7 +192,10 @@ impl<'c> Log<'c> {
         item.seq += i64::from(record.is_sequenced());
         match record.effect {
             Effect::None => {}
-            Effect::Spent(usage, cost) => self.spent.entry(item.run).or_default().add_call(usage, cost),
+            Effect::Spent(usage, cost) => {
+ self.spent.entry(item.run).or_default().add_call(usage, cost);
+ self.end_hold(item.id, cost.and(Some(0.0)))?;
+}
             Effect::Write(id, change) => self.change_write(id, &change, head.stamp(record.at))?,
             Effect::Finished(ending) => {
                 let status = if ending.reason.is_completion() { "completed" } else { "failed" };
@@ -210,6 +228,11 @@ impl<'c> Log<'c> {
             [item, position],
             Stored::from_row,
         )
+    }
+
+    /// The items of the sub-agents that have worked for `root`, at any depth.
+    pub fn children_of(&self, root: ItemId) -> Result<Vec<ItemId>> {
+        self.all("SELECT id FROM items WHERE root = ? ORDER BY id", [root], |row| row.get(0))
     }
 
     /// An item's data.

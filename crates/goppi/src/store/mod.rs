@@ -3,6 +3,7 @@
 //! All access goes through a [`Log`], which is one transaction. Commands open their own; a run hands its operations
 //! to a [`Writer`], which commits them in groups.
 
+mod budget;
 mod chain;
 mod ledger;
 mod log;

@@ -91,6 +91,7 @@ impl Log<'_> {
         for entry in self.entries(sql, [driver])? {
             self.append(entry.id.item, &[entry.interrupted()])?;
         }
+        self.abandon_holds(driver)?;
         // The next run finds the items of the driver's own run by itself; others were woken, and must be again.
         let sql = "UPDATE items INDEXED BY items_running
                    SET status = 'pending', wake_at = iif(run IS (SELECT run FROM drivers WHERE id = ?1), wake_at, 0)

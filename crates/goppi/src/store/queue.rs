@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use goppi_core::{Event, ItemId, Millis, Reopening, RunId};
+use goppi_core::{Event, ItemId, Millis, Reopening, RunId, State};
 use rusqlite::params;
 use serde_json::Value;
 
-use super::{ItemRow, Log, Stored, log::Result};
+use super::{ItemRow, Log, Stored, log::{BELOW, Result}};
 
 /// A driver's place in its work.
 #[derive(Debug, Clone, Default)]
@@ -20,6 +20,8 @@ pub(crate) struct Queue {
     allowance: usize,
     /// Whether it also takes items that were woken for no driver in particular.
     takes_strays: bool,
+    /// If set, the only item to wake.
+    focus: Option<ItemId>,
 }
 
 /// An item that a driver has taken.
@@ -38,6 +40,20 @@ pub(crate) enum Pause {
     OnLedger(Option<Millis>),
 }
 
+impl Pause {
+    /// The pause of an item that has both reasons to wait.
+    pub fn and(self, other: Self) -> Self {
+        let time = |pause| match pause {
+            Self::Until(time) => Some(time),
+            Self::OnLedger(time) => time,
+        };
+        match (self, other) {
+            (Self::Until(a), Self::Until(b)) => Self::Until(a.min(b)),
+            _ => Self::OnLedger(time(self).into_iter().chain(time(other)).min()),
+        }
+    }
+}
+
 impl Queue {
     /// The items of `run` that are not completed: all, or the `chosen`, and no more than `limit`.
     pub fn new(run: RunId, chosen: Option<Vec<ItemId>>, limit: Option<usize>) -> Self {
@@ -46,9 +62,12 @@ impl Queue {
             run,
             cursor: i64::MIN,
             chosen: chosen.map(Into::into),
-            allowance: limit.unwrap_or(usize::MAX),
-            takes_strays,
-        }
+            allowance: limit.unwrap_or(usize::MAX), takes_strays, focus: None }
+    }
+
+    /// One item that the driver has [reserved](Log::reserve), whatever else it is driving.
+    pub fn single(run: RunId, item: ItemId) -> Self {
+        Self { run, focus: Some(item), ..Self::default() }
     }
 
     /// Whether every item has been begun. Some may be taken again when they wake.
@@ -58,8 +77,8 @@ impl Queue {
 }
 
 /// Who may take an item that has a time to wake: the driver that parked it, or, once a person or the ledger has
-/// woken it, any run if that driver is gone. `?1` is the driver, `?2` whether it takes strays.
-const MAY_WAKE: &str = "status IN ('pending', 'waiting')
+/// woken it, any run if that driver is gone. `?1` is the driver, `?2` whether it takes strays, `?3` its focus.
+const MAY_WAKE: &str = "status IN ('pending', 'waiting') AND id = coalesce(?3, id)
     AND (driver IS ?1 OR (?2 AND wake_at = 0 AND NOT EXISTS (SELECT 1 FROM drivers WHERE drivers.id = driver)))";
 
 /// The items that the driver `?1` has yet to take, and that no other living driver has in hand.
@@ -70,11 +89,11 @@ impl Log<'_> {
     /// Takes up to `count` items. Those that have begun come before new ones.
     pub fn take(&mut self, queue: &mut Queue, count: usize) -> Result<Vec<Taken>> {
         let sql = format!(
-            "SELECT id FROM items INDEXED BY items_to_wake WHERE wake_at <= ?3 AND {MAY_WAKE} ORDER BY wake_at LIMIT ?4"
+            "SELECT id FROM items INDEXED BY items_to_wake WHERE wake_at <= ?4 AND {MAY_WAKE} ORDER BY wake_at LIMIT ?5"
         );
         let limit = i64::try_from(count).unwrap_or(i64::MAX);
         let woken: Vec<ItemId> =
-            self.all(&sql, params![self.driver, queue.takes_strays, self.now, limit], |row| row.get(0))?;
+            self.all(&sql, params![self.driver, queue.takes_strays, queue.focus, self.now, limit], |row| row.get(0))?;
         let mut taken = woken.into_iter().map(|id| self.claim(id)).collect::<Result<Vec<_>>>()?;
         while taken.len() < count && !queue.is_exhausted() {
             let Some(id) = self.next_unbegun(queue)? else {
@@ -126,7 +145,16 @@ impl Log<'_> {
 
     /// Keeps a woken item for this driver while it lives.
     pub fn reserve(&self, item: ItemId) -> Result<()> {
-        self.execute("UPDATE items SET driver = ?, wake_at = 0 WHERE id = ?", params![self.driver, item]).map(drop)
+        self.execute("UPDATE items SET driver = ?, wake_at = 0 WHERE id = ? AND status IN ('pending', 'waiting')", params![self.driver, item]).map(drop)
+    }
+
+    /// Ends a reservation, so that a run can go on with the item once a person has decided.
+    pub fn let_go(&self, item: ItemId) -> Result<()> {
+        let sql = "UPDATE items SET driver = NULL, status = iif(status = 'running', 'pending', status) WHERE id = ? AND driver IS ?";
+        if self.execute(sql, params![item, self.driver])? > 0 {
+            self.children_of(item)?.into_iter().chain([item]).try_for_each(|item| self.end_hold(item, None))?;
+        }
+        Ok(())
     }
 
     /// Lets go of an item. If the ledger woke it while it was still being driven, it stays awake.
@@ -145,13 +173,29 @@ impl Log<'_> {
         let sql = format!(
             "SELECT wake_at FROM items INDEXED BY items_to_wake WHERE wake_at IS NOT NULL AND {MAY_WAKE} ORDER BY wake_at LIMIT 1"
         );
-        self.one(&sql, params![self.driver, queue.takes_strays], |row| row.get(0))
+        self.one(&sql, params![self.driver, queue.takes_strays, queue.focus], |row| row.get(0))
     }
 
     /// Whether an item that this driver parked still waits on the ledger.
-    pub fn has_waiting(&self) -> Result<bool> {
-        let sql = "SELECT 1 FROM waits CROSS JOIN items ON items.id = root WHERE status = 'waiting' AND driver IS ?";
-        Ok(self.one(sql, [self.driver], |_| Ok(()))?.is_some())
+    pub fn has_waiting(&self, queue: &Queue) -> Result<bool> {
+        let sql = "SELECT 1 FROM waits CROSS JOIN items ON items.id = waits.root
+                   WHERE status = 'waiting' AND driver IS ? AND id = coalesce(?, id)";
+        Ok(self.one(sql, [self.driver, queue.focus], |_| Ok(()))?.is_some())
+    }
+
+    /// The item in which a sub-agent works on the call `call` of `parent`, with its state and sequence number.
+    pub fn child(&self, parent: ItemId, root: ItemId, agent: &str, call: u32) -> Result<(ItemId, State, i64)> {
+        let parent = self.item(parent)?;
+        let name = format!("{}{BELOW}{agent}#{call}", parent.name);
+        if let Some(id) = self.find_item(parent.run, &name)? {
+            return Ok((id, self.state_of(id)?, self.item(id)?.seq));
+        }
+        self.execute("INSERT INTO items (run, name, root, input) VALUES (?, ?, ?, 'null')", params![parent.run, name, root])?;
+        Ok((self.connection.last_insert_rowid(), State::default(), 0))
+    }
+
+    pub fn set_input(&self, item: ItemId, input: &Value) -> Result<()> {
+        self.execute("UPDATE items SET input = ? WHERE id = ?", params![input.to_string(), item]).map(drop)
     }
 
     /// Adds an item that is in no plan.

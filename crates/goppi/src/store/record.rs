@@ -27,12 +27,11 @@ pub(super) enum Effect {
 impl Record {
     pub fn new(at: Millis, event: &Event) -> Result<Self, StoreError> {
         let effect = match event {
-            Event::Replied { reply, .. } => Effect::Spent(reply.usage, reply.cost_usd),
             Event::Write { id, change } => Effect::Write(*id, Box::new(change.clone())),
             Event::Finished(ending) => Effect::Finished(ending.clone()),
-            Event::Reopened(_) => Effect::Reopened,
+            Event::Reopened(_) | Event::Told { .. } => Effect::Reopened,
             Event::Undoing { by: Some(_), .. } => Effect::UndoRequested,
-            _ => Effect::None,
+            _ => event.reply().map_or(Effect::None, |reply| Effect::Spent(reply.usage, reply.cost_usd)),
         };
         Ok(Self { at, body: serde_json::to_string(event)?, effect, needs_sync: event.needs_sync() })
     }

@@ -34,6 +34,8 @@ pub struct Spending {
     pub unpriced_calls: u64,
     /// The cost of the others.
     pub priced_usd: f64,
+    /// Under a budget: the most that calls which left no priced reply can have cost. It counts against the budget.
+    pub abandoned_usd: f64,
     /// All input tokens.
     pub input_tokens: u64,
     /// The input tokens that came from the provider's cache.
@@ -77,13 +79,14 @@ impl Log<'_> {
         let Some(name) = name.map_or_else(|| self.meta(LATEST), |name| Ok(Some(name.to_owned())))? else {
             return Ok(None);
         };
-        let sql = "SELECT id, began_at, worked_ms, model_calls, unpriced, cost_usd, input_tokens, cached_tokens, output_tokens
-                   FROM runs WHERE name = ?";
+        let sql = "SELECT id, began_at, worked_ms, model_calls, unpriced, cost_usd, input_tokens, cached_tokens, output_tokens,
+                   abandoned_usd FROM runs WHERE name = ?";
         self.one(sql, [&name], |row| {
             let spending = Spending {
                 model_calls: count(row, 3)?,
                 unpriced_calls: count(row, 4)?,
                 priced_usd: row.get(5)?,
+                abandoned_usd: row.get(9)?,
                 input_tokens: count(row, 6)?,
                 cached_tokens: count(row, 7)?,
                 output_tokens: count(row, 8)?,
@@ -113,6 +116,11 @@ impl Log<'_> {
     pub fn enter_plan_run(&self, name: &str) -> Result<RunId> {
         self.set_meta(LATEST, name)?;
         self.enter_run(name, true)
+    }
+
+    /// The name of the newest run outside the plan that starts with `stem`.
+    pub fn latest_unplanned(&self, stem: &str) -> Result<Option<String>> {
+        self.one("SELECT name FROM runs WHERE NOT is_plan AND name LIKE ? || '%' ORDER BY last_at DESC, id DESC", [stem], |row| row.get(0))
     }
 
     /// A name such as `ask-3` that no run has.

@@ -12,6 +12,7 @@ CREATE TABLE runs (
     model_calls   INTEGER NOT NULL DEFAULT 0,
     unpriced      INTEGER NOT NULL DEFAULT 0,
     cost_usd      REAL NOT NULL DEFAULT 0,
+    abandoned_usd REAL NOT NULL DEFAULT 0, -- under a budget: the most that calls without a priced reply can have cost
     input_tokens  INTEGER NOT NULL DEFAULT 0,
     cached_tokens INTEGER NOT NULL DEFAULT 0,
     output_tokens INTEGER NOT NULL DEFAULT 0
@@ -24,6 +25,7 @@ CREATE TABLE items (
     id       INTEGER PRIMARY KEY,
     run      INTEGER NOT NULL,
     name     TEXT NOT NULL,
+    root     INTEGER,                   -- for a sub-agent's work: the item that it is part of
     position INTEGER,                   -- its line in the plan; NULL if it is not in the plan
     input    TEXT NOT NULL,
     status   TEXT NOT NULL DEFAULT 'pending',
@@ -38,6 +40,7 @@ CREATE TABLE items (
     UNIQUE (run, name)
 );
 CREATE INDEX items_in_order ON items (run, position) WHERE position IS NOT NULL;
+CREATE INDEX items_by_root ON items (root) WHERE root IS NOT NULL;
 CREATE INDEX items_to_wake ON items (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX items_running ON items (driver) WHERE status = 'running';
 CREATE INDEX items_failed ON items (run, reason) WHERE reason != 'completed';
@@ -66,6 +69,9 @@ CREATE INDEX events_of_item ON events (item);
 
 -- The processes that may be driving items. Each holds a lock on a file of its number.
 CREATE TABLE drivers (id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER);
+
+-- Money that is set aside for model calls in flight.
+CREATE TABLE holds (item INTEGER PRIMARY KEY, run INTEGER NOT NULL, driver INTEGER, usd REAL NOT NULL);
 
 CREATE TABLE writes (
     item     INTEGER NOT NULL,

@@ -128,7 +128,7 @@ fn clean(name: &str) -> String {
 
 /// Gives a new name to each tool whose own is shared, empty or too long.
 fn rename_misfits(tools: &mut [Listed], rename: impl Fn(&Target) -> String) {
-    let mut uses = HashMap::<String, usize>::new();
+    let mut uses: HashMap<_, usize> = super::aids::RESERVED.iter().map(|name| ((*name).to_owned(), 1)).collect();
     tools.iter().for_each(|tool| *uses.entry(tool.name.clone()).or_default() += 1);
     for tool in tools {
         if uses.get(&tool.name).is_some_and(|count| *count > 1) || !(1..=LONGEST_NAME).contains(&tool.name.len()) {

@@ -9,7 +9,7 @@ use goppi_core::{Access, Schema, Target, Tool, ToolSpec, ledger::WriteRule};
 use serde_json::Value;
 
 use super::{Catalog, Listed, catalog::is_glob, write_rule};
-use crate::{Error, Job, job::Place, job::file::ToolsFile};
+use crate::{Error, Job, job::{Place, Role, file::{ToolsFile, WriteFile}}};
 
 /// What an agent may use.
 #[derive(Default)]
@@ -22,47 +22,74 @@ pub(crate) struct Grant {
     pub write_rules: Vec<Arc<WriteRule>>,
     /// What the job's author should know about it.
     pub notices: Vec<String>,
+    /// Those of its sub-agents, in their order.
+    pub agents: Vec<Grant>,
 }
 
 impl Grant {
-    /// `must_ask` is a reason for which every write needs a person, whatever its rule says.
+    /// The grant of the job's own agent. `must_ask` is a reason for which every write needs a person, whatever its
+    /// rule says.
     pub fn new(job: &Job, catalog: &Catalog, must_ask: Option<&str>) -> Result<Self, Error> {
-        let none = ToolsFile::default();
-        let file = match &job.file.tools {
-            None if !catalog.tools().is_empty() => return Err(Error::NoTools { block: catalog.draft() }),
-            file => file.as_ref().unwrap_or(&none),
-        };
-        let (place, mut grant) = (job.source.at("tools"), Self::default());
-        for (name, write) in &file.write {
-            let place = place.at("write").at(name);
+        if job.role.all().iter().all(|role| role.file.tools.is_none()) && !catalog.tools().is_empty() {
+            return Err(Error::NoTools { block: catalog.draft() });
+        }
+        let mut grant = Self::of_writes(job, &job.role, catalog, must_ask, &mut BTreeMap::new())?;
+        // What one agent declares a write is a write for all of them.
+        let rules: Vec<_> = grant.all().into_iter().flat_map(|grant| grant.write_rules.clone()).collect();
+        let undos = rules.iter().flat_map(|rule| &rule.undo).map(|undo| &undo.target);
+        let writes: BTreeSet<Target> = rules.iter().map(|rule| &rule.target).chain(undos).cloned().collect();
+        grant.add_the_rest(job, &job.role, catalog, &writes)?;
+        Ok(grant)
+    }
+
+    /// Itself and those of all the agents below.
+    pub fn all(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.agents.iter().flat_map(Self::all)).collect()
+    }
+
+    fn of_writes<'a>(
+        job: &Job,
+        role: &'a Role,
+        catalog: &Catalog,
+        must_ask: Option<&str>,
+        declared: &mut BTreeMap<Target, &'a WriteFile>,
+    ) -> Result<Self, Error> {
+        let mut grant = Self::default();
+        for (name, write) in role.file.tools.iter().flat_map(|tools| &tools.write) {
+            let place = role.place(&job.source).at("tools").at("write").at(name);
             let tool = catalog.find(name, &place)?;
             if grant.tools.contains_key(&tool.name) {
                 return Err(place.error(format!("{} has two rules", tool.target), "keep one of them"));
+            }
+            if !declared.entry(tool.target.clone()).or_insert(write).is_kept_like(write) {
+                let hint = "the job has one ledger: between agents, only `approve` and `bind` may differ";
+                return Err(place.error("another agent has a different rule for this write", hint));
             }
             let rule = Arc::new(write_rule::compile(write, tool, catalog, must_ask, &place)?);
             grant.add(tool, Access::Write(Arc::clone(&rule))).map_err(|message| place.error(message, SCHEMA_HINT))?;
             grant.write_rules.push(rule);
         }
-        let undos = grant.write_rules.iter().flat_map(|rule| &rule.undo).map(|undo| &undo.target);
-        let writes: BTreeSet<Target> =
-            grant.write_rules.iter().map(|rule| &rule.target).chain(undos).cloned().collect();
-        if let Some(check) =
-            grant.write_rules.iter().flat_map(|rule| &rule.check).find(|it| writes.contains(&it.call.target))
-        {
-            let message = format!("{} is used in a `check`, but it writes", check.call.target);
-            return Err(place.at("write").error(message, "check with a tool that only reads"));
-        }
-        grant.add_reads(file, catalog, &writes, &place)?;
-        grant.specs.sort_by(|a, b| a.name.cmp(&b.name));
-        for name in &job.file.require {
-            let place = job.source.at("require");
-            let tool = catalog.find(name, &place)?;
-            if !grant.tools.contains_key(&tool.name) {
-                return Err(place.error(format!("`{name}` is required but not allowed"), "list it under [tools] too"));
-            }
-            grant.require.push(tool.name.clone());
-        }
+        grant.agents = role.agents.iter().map(|child| Self::of_writes(job, child, catalog, must_ask, declared)).collect::<Result<_, _>>()?;
         Ok(grant)
+    }
+
+    fn add_the_rest(&mut self, job: &Job, role: &Role, catalog: &Catalog, writes: &BTreeSet<Target>) -> Result<(), Error> {
+        let place = role.place(&job.source);
+        if let Some(check) = self.write_rules.iter().flat_map(|rule| &rule.check).find(|it| writes.contains(&it.call.target)) {
+            let message = format!("{} is used in a `check`, but it writes", check.call.target);
+            return Err(place.at("tools").at("write").error(message, "check with a tool that only reads"));
+        }
+        role.file.tools.iter().try_for_each(|file| self.add_reads(file, catalog, writes, &place.at("tools")))?;
+        self.specs.sort_by(|a, b| a.name.cmp(&b.name));
+        for name in &role.file.require {
+            let is_agent = role.agents.iter().any(|child| child.name() == name);
+            let offered = if is_agent { name } else { &catalog.find(name, &place.at("require"))?.name };
+            if !is_agent && !self.tools.contains_key(offered) {
+                return Err(place.at("require").error(format!("`{name}` is required but not allowed"), "list it under [tools] too"));
+            }
+            self.require.push(offered.clone());
+        }
+        self.agents.iter_mut().zip(&role.agents).try_for_each(|(grant, child)| grant.add_the_rest(job, child, catalog, writes))
     }
 
     fn add_reads(
@@ -117,7 +144,7 @@ impl Grant {
         if let Access::Write(rule) = &access {
             rule.filled_in().for_each(|name| hide(&mut shown, name));
         }
-        self.specs.push(ToolSpec { name: tool.name.clone(), description: tool.description.clone(), schema: shown });
+        self.specs.push(ToolSpec { name: tool.name.clone(), description: tool.description.clone(), schema: shown, deferred: false });
         self.tools.insert(tool.name.clone(), Tool { target: tool.target.clone(), schema, access });
         Ok(())
     }

@@ -1,12 +1,14 @@
 //! A job's tools: its servers and Rust functions, and which of them an agent may use under which rules.
 
+mod aids;
 mod catalog;
 mod draft;
 mod function;
 mod grant;
+mod roster;
 mod write_rule;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use goppi_core::{Args, Target, ToolFault, ToolReply};
@@ -15,10 +17,11 @@ pub use self::function::Function;
 pub(crate) use self::{
     catalog::{Catalog, Listed},
     grant::Grant,
+ roster::Roster,
 };
 use crate::{
     Error, Job,
-    mcp::{CallError, Host, Server, ToolCall},
+    mcp::{CallError, Host, RemoteTool, Server, ToolCall, ToolOutput},
     store::state_dir,
 };
 
@@ -38,6 +41,22 @@ pub(crate) struct Request<'a> {
 pub(crate) struct Toolbox {
     servers: BTreeMap<String, Server>,
     functions: BTreeMap<String, Function>,
+}
+
+/// The servers' tool lists at one moment. Two are equal if no list was replaced between them.
+#[derive(Clone)]
+pub(crate) struct ToolLists(Vec<Arc<[RemoteTool]>>);
+
+impl PartialEq for ToolLists {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).all(|(a, b)| Arc::ptr_eq(a, b))
+    }
+}
+
+impl Request<'_> {
+    fn timed_out(&self) -> ToolFault {
+        ToolFault::NoReply(format!("{} timed out after {:?}", self.target.tool, self.timeout))
+    }
 }
 
 impl Toolbox {
@@ -74,6 +93,15 @@ impl Toolbox {
         self.servers.keys().cloned().chain([FUNCTIONS.to_owned()]).collect()
     }
 
+    pub fn lists(&self) -> ToolLists {
+        ToolLists(self.servers.values().map(Server::tools).collect())
+    }
+
+    /// Why each entry of the servers' lists that is no usable tool was left out.
+    pub fn set_aside(&self) -> Vec<String> {
+        self.servers.values().flat_map(Server::set_aside).collect()
+    }
+
     /// Every tool that there is, allowed or not.
     pub fn catalog(&self) -> Catalog {
         let remote = self.servers.iter().flat_map(|(name, server)| {
@@ -85,16 +113,24 @@ impl Toolbox {
     /// Makes the call, once. An error means that it never left, and that the operator must act.
     pub async fn call(&self, request: Request<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
         let Request { target, args, timeout, is_write } = request;
-        let timed_out = || ToolFault::NoReply(format!("{} timed out after {timeout:?}", target.tool));
         let Some(server) = self.servers.get(&target.server) else {
             return Ok(match self.functions.get(&target.tool).filter(|_| target.server == FUNCTIONS) {
                 Some(function) => {
-                    tokio::time::timeout(timeout, function.call(args)).await.unwrap_or_else(|_| Err(timed_out()))
+                    tokio::time::timeout(timeout, function.call(args)).await.unwrap_or_else(|_| Err(request.timed_out()))
                 }
                 None => Err(ToolFault::NotSent(format!("the job no longer has {target}"))),
             });
         };
-        Ok(match server.call(ToolCall { tool: &target.tool, args, timeout, is_write }).await {
+        reply_of(server.call(ToolCall { tool: &target.tool, args, timeout, is_write }).await, request)
+    }
+
+    pub async fn close(&self) {
+        join_all(self.servers.values().map(Server::close)).await;
+    }
+}
+
+fn reply_of(result: Result<ToolOutput, CallError>, request: Request<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
+        Ok(match result {
             Ok(output) => Ok(ToolReply {
                 text: output.text,
                 structured: output.structured,
@@ -102,13 +138,9 @@ impl Toolbox {
                 is_error: output.is_error,
             }),
             Err(CallError::NotSent { message }) => Err(ToolFault::NotSent(message)),
-            Err(CallError::TimedOut) => Err(timed_out()),
+            Err(CallError::TimedOut) => Err(request.timed_out()),
             Err(CallError::Lost { message }) => Err(ToolFault::NoReply(message)),
             Err(CallError::Unavailable { message, hint }) => return Err(Error::Service { message, hint }),
         })
     }
 
-    pub async fn close(&self) {
-        join_all(self.servers.values().map(Server::close)).await;
-    }
-}

@@ -1,7 +1,7 @@
 //! One event, told so that it stands on its own. `show`, `audit` and `run -v` all print these.
 
 use goppi_core::{
-    Ending, Event, Millis, Outcome, Reopening, Reply, Returned, State, Usage, digest_json,
+    Ending, Event, Millis, Outcome, Reopening, Reply, Returned, Shortening, State, Usage, digest_json,
     ledger::{Change, Draft},
 };
 use serde::Serialize;
@@ -20,6 +20,9 @@ pub struct Line {
     pub run: String,
     /// The item's id.
     pub item: String,
+    /// The sub-agent, as in `audit/lookup`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// How many replies the item has had, this event's included.
     pub turn: u32,
     /// What happened, such as `tool_result` or `write_approved`.
@@ -85,8 +88,8 @@ fn said(text: &str) -> Option<String> {
 
 impl Line {
     /// Tells `event`, given the item's state before it and the ledger's draft of the write that it concerns, if any.
-    pub(crate) fn of(run: &str, item: &str, state: &State, event: &Event, draft: Option<&Draft>) -> Self {
-        let line = Self { run: run.to_owned(), item: item.to_owned(), turn: state.turn(), ..Self::default() };
+    pub(crate) fn of(run: &str, item: &str, agent: &str, state: &State, event: &Event, draft: Option<&Draft>) -> Self {
+        let line = Self { run: run.to_owned(), item: item.to_owned(), agent: said(agent), turn: state.turn(), ..Self::default() };
         let of_call = |line: Self, number| match (draft, state.call(number)) {
             (Some(draft), _) => line.of_write(draft),
             (None, Some(call)) => line.of_call(&call.name, loosely(&call.args)),
@@ -96,7 +99,11 @@ impl Line {
             Event::Started { prompt, briefing, .. } => {
                 Self { event: "started", text: said(format!("{prompt}\n\n{briefing}").trim_end()), ..line }
             }
+            Event::Told { text, .. } => Self { event: "told", text: said(text), ..line },
+            Event::Called { call, by } => Self { event: "called", person: said(by), ..line.of_call(&call.name, loosely(&call.args)) },
             Event::Replied { reply, ms, .. } => line.reply(reply, *ms),
+            Event::Overflowed { message, .. } => Self { event: "overflowed", detail: said(message), ..line },
+            Event::Shortened(how) => line.shortening(how),
             Event::Corrected { reason, text } => {
                 Self { event: "corrected", rule: Some(reason.to_string()), text: said(text), ..line }
             }
@@ -158,9 +165,21 @@ impl Line {
         }
     }
 
+    fn shortening(self, how: &Shortening) -> Self {
+        let turn = self.turn;
+        let (detail, line) = match how {
+            Shortening::Preview { bytes } => (format!("the latest results are cut to {bytes} bytes"), self),
+            Shortening::Mask { before } => (format!("the results of the first {before} calls are left out"), self),
+            Shortening::Summary { reply, ms } => ("earlier turns give way to a summary".into(), self.reply(reply, *ms)),
+        };
+        Self { event: "shortened", detail: Some(detail), turn, ..line }
+    }
+
     fn result(self, returned: &Returned) -> Self {
         let rule = match returned.outcome {
             Outcome::Read => Some("listed in [tools] read"),
+            Outcome::Answered => Some("listed in [agents]"),
+            Outcome::Aided | Outcome::Instructed => Some("built in"),
             Outcome::Cached => Some("listed in [tools] cache"),
             Outcome::Repeat => Some("the ledger has this write as done"),
             Outcome::Denied => Some("denied by a person"),

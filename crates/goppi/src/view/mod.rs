@@ -63,7 +63,7 @@ impl Records {
 
     /// The whole story of an item: in the run with this name, or else in the latest run that has it.
     pub fn story(&mut self, run: Option<&str>, id: &str) -> Result<Story, Error> {
-        self.read(|log| story(log, find_item(log, run, id)?))
+        self.read(|log| Ok(story(log, find_item(log, run, id)?)?))
     }
 
     /// The writes that wait for a person, oldest first, whichever run they are of.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Line, Write, approval, time};
 use crate::{
-    Error, Spending,
+    Spending,
     store::{ItemRow, Log, StoreError, Stored},
 };
 
@@ -35,20 +35,26 @@ pub struct Story {
     pub usage: Spending,
     /// Its writes, as the ledger has them now.
     pub writes: Vec<Write>,
-    /// Its events.
+    /// Its events, and those of its sub-agents.
     pub steps: Vec<Line>,
 }
 
-pub(crate) fn story(log: &Log<'_>, id: ItemId) -> Result<Story, Error> {
-    let (item, mut state, mut usage, mut steps) = (log.item(id)?, State::default(), Spending::default(), Vec::new());
-    for stored in log.events_of(id)? {
-        let event = stored.event()?;
-        if let Event::Replied { reply, .. } = &event {
-            usage.add_call(reply.usage, reply.cost_usd);
+pub(crate) fn story(log: &Log<'_>, id: ItemId) -> Result<Story, StoreError> {
+    let (mut usage, mut steps) = (Spending::default(), Vec::new());
+    let mut fold = |item: &ItemRow| {
+        let mut state = State::default();
+        for stored in log.events_of(item.id)? {
+            let event = stored.event()?;
+            event.reply().into_iter().for_each(|reply| usage.add_call(reply.usage, reply.cost_usd));
+            steps.push(tell(log, item, &state, &stored, &event)?);
+            state.apply(stored.at, event);
         }
-        steps.push(tell(log, &item, &state, &stored, &event)?);
-        state.apply(stored.at, event);
-    }
+        Ok::<_, StoreError>(state)
+    };
+    let item = log.item(id)?;
+    let state = fold(&item)?;
+    log.children_of(id)?.into_iter().try_for_each(|child| fold(&log.item(child)?).map(drop))?;
+    steps.sort_by_key(|step| step.entry);
     Ok(Story {
         exit_reason: state.ending().map(|ending| ending.reason.to_string()),
         detail: state.ending().map(|ending| ending.detail.clone()).filter(|detail| !detail.is_empty()),
@@ -81,6 +87,6 @@ pub(super) fn tell(
         _ => None,
     };
     let entry = write.map(|id| log.entry(id)).transpose()?.flatten();
-    let line = Line::of(&item.run_name, &item.name, state, event, entry.as_ref().map(|entry| &entry.draft));
+    let line = Line::of(&item.run_name, item.root_name(), item.agent(), state, event, entry.as_ref().map(|entry| &entry.draft));
     Ok(Line { entry: Some(stored.position), time: Some(time(stored.at)), ..line })
 }

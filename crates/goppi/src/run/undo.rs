@@ -1,34 +1,15 @@
-//! Driving items that a person names, outside a run of the plan. Both of these work while the job is running.
+//! Undoing items at a person's wish. It works while the job is running.
 
 use std::sync::Arc;
 
-use goppi_core::{Ending, Event, ItemId, Reason, RunId};
+use goppi_core::{Ending, Event, ItemId, Reason};
 
-use super::{Options, Outcome, Plan, mirror::Mirror, session::Needs, sit};
+use super::{Options, Outcome, Plan, connections::Needs, mirror::Mirror, refuse_dry_run, sit};
 use crate::{
     Error, Job, Story, WriteState, items,
     store::{ItemRow, Log, Queue, RunLock, Store},
     view,
 };
-
-/// Runs the job's agent once, on `text` in place of an item's prompt. It is recorded, and its writes go through the
-/// job's ledger.
-pub async fn ask(job: impl Into<Arc<Job>>, text: &str, options: Options) -> Result<(Outcome, Story), Error> {
-    refuse_dry_run(&options)?;
-    let job = job.into();
-    if text.trim().is_empty() {
-        return Err(Error::request("there is nothing to ask", "give the question as text"));
-    }
-    let mut store = Store::create(&job.dir)?;
-    store.begin_driving()?;
-    let (run, name, item) = store.write(false, |log| {
-        let name = log.unused_run_name("ask")?;
-        let run = log.enter_run(&name, false)?;
-        Ok::<_, Error>((run, name.clone(), log.add_item(run, &name, &text.into())?))
-    })?;
-    let outcome = sit_on(&job, &options, store, (run, name), vec![item], Needs::ModelAndTools).await?;
-    Ok((outcome, Store::open(&job.dir)?.read(|log| view::story(log, item))?))
-}
 
 /// Reverses the writes of the items `ids`, each item's newest first, at the wish of the person `by`. The items then
 /// count as failed, and run again only when they are asked for by name. The outcome is [`Outcome::Failed`] if a write
@@ -52,7 +33,8 @@ pub async fn undo(
         items.iter().try_for_each(|item| request_undo(log, &job, &log.item(*item)?, by))?;
         Ok::<_, Error>(log.item(first)?)
     })?;
-    let outcome = sit_on(&job, &options, store, (first.run, first.run_name), items.clone(), Needs::Tools).await?;
+    let plan = Plan::by_hand(first.run, first.run_name, Queue::new(first.run, Some(items.clone()), None));
+ let outcome = sit(&job, &options, store, &plan, Needs::Tools).await?.worked.outcome(&options);
 
     let mut store = Store::open(&job.dir)?;
     // A run that is going on keeps the file up to date by itself.
@@ -62,7 +44,7 @@ pub async fn undo(
     {
         Mirror { path, run: first.run }.update(&mut store)?;
     }
-    let stories: Vec<_> = store.read(|log| items.iter().map(|item| view::story(log, *item)).collect())?;
+    let stories: Vec<_> = store.read(|log| items.iter().map(|item| Ok(view::story(log, *item)?)).collect())?;
     let is_whole =
         stories.iter().flat_map(|story| &story.writes).all(|write| write.undo || write.state != WriteState::Done);
     Ok((if outcome == Outcome::Failed && is_whole { Outcome::Completed } else { outcome }, stories))
@@ -83,22 +65,3 @@ fn request_undo(log: &mut Log<'_>, job: &Job, item: &ItemRow, by: &str) -> Resul
     Ok(log.reserve(item.id)?)
 }
 
-async fn sit_on(
-    job: &Arc<Job>,
-    options: &Options,
-    store: Store,
-    (run, name): (RunId, String),
-    items: Vec<ItemId>,
-    needs: Needs,
-) -> Result<Outcome, Error> {
-    let plan = Plan { run, name, queue: Queue::new(run, Some(items), None), writes_reports: false, mirror: None };
-    Ok(sit(job, options, store, &plan, needs).await?.worked.outcome(options))
-}
-
-fn refuse_dry_run(options: &Options) -> Result<(), Error> {
-    if options.dry_run {
-        Err(Error::request("only a run of the plan can be a dry run", "use `goppi run --dry-run`"))
-    } else {
-        Ok(())
-    }
-}

@@ -1,0 +1,172 @@
+//! The job's agent outside its plan: single questions, chats, and a person's own tool calls. Each is an item like any
+//! other, with the job's limits, ledger and log, and all of this works while the job is running.
+
+use std::sync::Arc;
+
+use goppi_core::{Args, Call, Event, ItemId, RunId};
+use tokio::sync::{Mutex, Semaphore};
+
+use super::{
+    Options, Outcome, Plan,
+    connections::{Connections, Needs},
+    drive_all, refuse_dry_run,
+    session::Session,
+};
+use crate::{
+    Error, Job, Story, WriteState,
+    store::{Log, Queue, Store},
+    view,
+};
+
+/// A job's agent, connected and ready. What it spends and writes counts as one run.
+pub struct Assistant {
+    connections: Arc<Connections>,
+    /// Its run, and how many items that has.
+    run: Mutex<Option<(RunId, String, u64)>>,
+    slots: Semaphore,
+}
+
+impl Assistant {
+    /// Connects to the job's model and servers. Of `options`, the model, the watcher and `stop` matter here.
+    pub async fn open(job: impl Into<Arc<Job>>, options: &Options) -> Result<Self, Error> {
+        Self::with(job.into(), options, Needs::ModelAndTools).await
+    }
+
+    async fn with(job: Arc<Job>, options: &Options, needs: Needs) -> Result<Self, Error> {
+        refuse_dry_run(options)?;
+        let mut store = Store::create(&job.dir)?;
+        store.begin_driving()?;
+        let slots = Semaphore::new(job.file.limits.concurrency());
+        let opening = options.stop.run_until_cancelled(Connections::open(job, options, store, needs));
+        let connections = opening.await.ok_or_else(|| Error::request("stopped before anything was asked", ""))??;
+        Ok(Self { connections: Arc::new(connections), run: Mutex::default(), slots })
+    }
+
+    /// Runs the agent once, on `text` in place of an item's prompt. The answer is in the story.
+    pub async fn ask(&self, text: &str, options: &Options) -> Result<(Outcome, Story), Error> {
+        let item = self.add("ask", said(text)?, Vec::new()).await?;
+        self.drive(item, options).await
+    }
+
+    /// Says `text` in the chat with this [`Story::item`], or in a new one. If a write of that chat waits for a person,
+    /// nothing is said, and the outcome is [`Outcome::Waiting`].
+    pub async fn say(&self, chat: Option<&str>, text: &str, options: &Options) -> Result<(Outcome, Story), Error> {
+        let told = Event::Told { text: said(text)?.to_owned(), setup: self.connections.fresh_roster().await?.agent.setup.clone() };
+        let Some(chat) = chat else { return self.drive(self.add("chat", text, vec![told]).await?, options).await };
+        let item = self.find(chat).await?;
+        let is_open = move |log: &Log<'_>| {
+            let is_open = |state| matches!(state, WriteState::Proposed | WriteState::Approved | WriteState::InDoubt);
+            Ok(log.entries_of(item)?.iter().any(|entry| is_open(entry.status)) && log.state_of(item)?.ending().is_none())
+        };
+        if self.connections.writer.run(false, move |log| is_open(log)).await? {
+            let resumed = self.drive(item, options).await?;
+            if matches!(resumed.0, Outcome::Waiting | Outcome::Interrupted) {
+                return Ok(resumed);
+            }
+        }
+        let input = text.into();
+        self.connections.writer.run(false, move |log| {
+            // A chat that was stopped before its first message was even sent begins with this one.
+            if log.state_of(item)?.messages().is_empty() {
+                log.set_input(item, &input)?;
+            }
+            log.append(item, &[told])
+        }).await?;
+        self.drive(item, options).await
+    }
+
+    /// Goes on with a question or a chat that waited or was stopped. One that has finished is only told again.
+    pub async fn resume(&self, id: &str, options: &Options) -> Result<(Outcome, Story), Error> {
+        self.drive(self.find(id).await?, options).await
+    }
+
+    /// The [`Story::item`] of the job's latest chat.
+    pub async fn latest_chat(&self) -> Result<Option<String>, Error> {
+        Ok(self.connections.writer.run(false, |log| log.latest_unplanned("chat-")).await?)
+    }
+
+    /// Stops the job's servers, and closes the store.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.connections.close().await
+    }
+
+    async fn call(&self, tool: &str, args: Args, by: &str, options: &Options) -> Result<(Outcome, Story), Error> {
+        let (catalog, roster) = (self.connections.toolbox.catalog(), self.connections.roster());
+        let name = &catalog.lookup(tool).map_err(|(message, hint)| Error::request(message, hint))?.name;
+        if roster.agent.any_tool(name).is_none() {
+            return Err(Error::request(format!("the job does not allow {tool}"), "list it under [tools], as a read or as a write"));
+        }
+        let call = Call { id: "by_hand".into(), name: name.clone(), args: serde_json::Value::Object(args).to_string() };
+        let item = self.add("call", tool, vec![Event::Called { call, by: by.to_owned() }]).await?;
+        self.drive(item, options).await
+    }
+
+    /// Adds an item such as `ask-3`; the next ones of this assistant are `ask-3.2` and so on.
+    async fn add(&self, kind: &'static str, input: &str, events: Vec<Event>) -> Result<ItemId, Error> {
+        let mut run = self.run.lock().await;
+        let (earlier, input) = (run.clone(), input.into());
+        let added = self.connections.writer.run(false, move |log| {
+            let (id, name, count) = match earlier {
+                Some((id, name, count)) => (id, name, count + 1),
+                None => log.unused_run_name(kind).and_then(|name| Ok((log.enter_run(&name, false)?, name, 1)))?,
+            };
+            let item = log.add_item(id, &if count == 1 { name.clone() } else { format!("{name}.{count}") }, &input)?;
+            log.append(item, &events)?;
+            Ok((item, (id, name, count)))
+        });
+        let (item, now) = added.await?;
+        *run = Some(now);
+        Ok(item)
+    }
+
+    async fn find(&self, id: &str) -> Result<ItemId, Error> {
+        let name = crate::normal_name(id);
+        let found = self.connections.writer.run(false, move |log| log.find_item_in_any_run(&name)?.map(|item| log.item(item)).transpose());
+        match found.await?.filter(|item| !item.is_planned && item.agent().is_empty()) {
+            Some(item) if item.status == "running" => Err(Error::request(format!("{id} is being worked on"), "try again in a moment")),
+            Some(item) => Ok(item.id),
+            None => Err(Error::request(format!("there is no question or chat {id:?}"), "start a new one")),
+        }
+    }
+
+    async fn drive(&self, item: ItemId, options: &Options) -> Result<(Outcome, Story), Error> {
+        let (writer, _slot) = (&self.connections.writer, self.slots.acquire().await);
+        let row = writer.run(false, move |log| log.reserve(item).and_then(|()| log.item(item))).await?;
+        let plan = Plan::by_hand(row.run, row.run_name, Queue::single(row.run, item));
+        let sat = drive_all(&Arc::new(Session::new(&self.connections, options)), &plan).await;
+        let story = writer.run(false, move |log| log.let_go(item).and_then(|()| view::story(log, item))).await;
+        let (sitting, story) = (sat?, story?);
+        let outcome = match story.status.as_str() {
+            "completed" => Outcome::Completed,
+            "failed" => Outcome::Failed,
+            _ if sitting.worked.outcome(options) == Outcome::Interrupted => Outcome::Interrupted,
+            _ => Outcome::Waiting,
+        };
+        Ok((outcome, story))
+    }
+}
+
+impl std::fmt::Debug for Assistant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Assistant").field(&self.connections.job.dir).finish()
+    }
+}
+
+fn said(text: &str) -> Result<&str, Error> {
+    if text.trim().is_empty() { Err(Error::request("there is nothing to ask", "give the question as text")) } else { Ok(text) }
+}
+
+/// Runs the job's agent once, on `text` in place of an item's prompt. The answer is in the story.
+pub async fn ask(job: impl Into<Arc<Job>>, text: &str, options: Options) -> Result<(Outcome, Story), Error> {
+    let assistant = Assistant::open(job, &options).await?;
+    let asked = assistant.ask(text, &options).await;
+    assistant.close().await.and(asked)
+}
+
+/// Calls one of the job's tools for the person `by`, with no model. A write goes through its rule and the ledger. The
+/// result is the story's answer; an error is its detail.
+pub async fn call(job: impl Into<Arc<Job>>, tool: &str, args: Args, by: &str, options: Options) -> Result<(Outcome, Story), Error> {
+    let assistant = Assistant::with(job.into(), &options, Needs::Tools).await?;
+    let called = assistant.call(tool, args, by, &options).await;
+    assistant.close().await.and(called)
+}

@@ -1,0 +1,46 @@
+//! The money cap. The most that a model call can cost is set aside before it is made, and replaced by its real cost in
+//! the transaction that records its reply. A call whose reply never comes may have been billed, so it keeps the most.
+
+use goppi_core::{ItemId, RunId};
+use rusqlite::params;
+
+use super::{Log, log::Result};
+
+/// How much of a run's budget is free.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Funds {
+    /// Neither spent nor set aside.
+    pub free_usd: f64,
+    /// Whether calls in flight have some set aside, most of which will come back.
+    pub is_held: bool,
+}
+
+impl Log<'_> {
+    pub fn funds(&self, run: RunId, budget_usd: f64) -> Result<Funds> {
+        let sql = "SELECT cost_usd + abandoned_usd + (SELECT total(usd) FROM holds WHERE run = ?1),
+                          EXISTS (SELECT 1 FROM holds WHERE run = ?1) FROM runs WHERE id = ?1";
+        let (used, is_held): (f64, bool) = self.one(sql, [run], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
+        let in_this_transaction = self.spent.get(&run).map_or(0.0, |spent| spent.priced_usd);
+        Ok(Funds { free_usd: budget_usd - used - in_this_transaction, is_held })
+    }
+
+    pub fn hold(&self, run: RunId, item: ItemId, usd: f64) -> Result<()> {
+        self.execute("INSERT INTO holds VALUES (?, ?, ?, ?)", params![item, run, self.driver, usd]).map(drop)
+    }
+
+    /// Ends an item's hold, if it has one. `abandoned_usd` is what its call cost without leaving a priced reply in the
+    /// log; `None` if that is unknown.
+    pub fn end_hold(&self, item: ItemId, abandoned_usd: Option<f64>) -> Result<()> {
+        if abandoned_usd != Some(0.0) {
+            let sql = "UPDATE runs SET abandoned_usd = abandoned_usd + coalesce(?2, usd) FROM holds WHERE item = ?1 AND runs.id = run";
+            self.execute(sql, params![item, abandoned_usd])?;
+        }
+        self.execute("DELETE FROM holds WHERE item = ?", [item]).map(drop)
+    }
+
+    /// Gives up on the calls that a driver has in flight.
+    pub fn abandon_holds(&self, driver: i64) -> Result<()> {
+        let items = self.all("SELECT item FROM holds WHERE driver = ?", [driver], |row| row.get(0))?;
+        items.into_iter().try_for_each(|item| self.end_hold(item, None))
+    }
+}
