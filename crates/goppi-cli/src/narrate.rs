@@ -71,7 +71,10 @@ pub fn status(status: &Status) -> Vec<String> {
         ),
     ];
     if usage.abandoned_usd > 0.0 {
-        lines.push(format!("The budget also counts {} for calls that never got their reply", crate::text::dollars(usage.abandoned_usd)));
+        lines.push(format!(
+            "The budget also counts {} for calls that never got their reply",
+            crate::text::dollars(usage.abandoned_usd)
+        ));
     }
     for failure in &status.failures {
         let items: Vec<_> = failure.items.iter().map(|item| brief(item, 40)).collect();

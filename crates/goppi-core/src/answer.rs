@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::{Access, Ending, Event, Millis, Outcome, Reason, State, Task, json::excerpt, schema, state::Kind};
+use crate::{Access, Ending, Event, Millis, Outcome, Reason, State, Task, json::excerpt, state::Kind};
 
 const OUTPUT_REPAIRS: usize = 2;
 const REQUIRE_REMINDERS: usize = 1;
@@ -89,10 +89,10 @@ fn require_unmet(state: &State, task: &Task) -> Option<Ending> {
 fn output_invalid(task: &Task, text: &str) -> Option<Ending> {
     let output = task.agent.output.as_ref()?;
     let detail = match serde_json::from_str::<Value>(without_code_fence(text)) {
-        Ok(value) => schema::list(&output.faults(&value)),
+        Ok(value) => output.check(&value).err()?,
         Err(error) => format!("it is not JSON ({error})"),
     };
-    (!detail.is_empty()).then(|| Ending::new(Reason::OutputInvalid, detail))
+    Some(Ending::new(Reason::OutputInvalid, detail))
 }
 
 /// The JSON of an answer, without the Markdown fence that models like to put around it.

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use crate::{
-    Access, Aid, Args, Delegation, Ending, Event, OnToolError, Outcome, Read, Reason, Returned, State, Step, Task, Tool,
-    Work,
+    Access, Aid, Args, Delegation, Ending, Event, OnToolError, Outcome, Read, Reason, Returned, State, Step, Task,
+    Tool, Work,
     context::CallState,
     expr::ValueTemplate,
     json::{excerpt, settle_numbers},

@@ -29,6 +29,12 @@ impl Schema {
         jsonschema::validator_for(schema).map(Self).map_err(|error| SchemaError(error.to_string()))
     }
 
+    /// Says how `value` misses the schema, if it does.
+    pub fn check(&self, value: &Value) -> Result<(), String> {
+        let faults = self.faults(value);
+        if faults.is_empty() { Ok(()) } else { Err(list(&faults)) }
+    }
+
     pub(crate) fn faults(&self, value: &Value) -> Vec<Fault> {
         if self.0.is_valid(value) {
             return Vec::new();

@@ -103,7 +103,7 @@ pub async fn undo(dir: &Path, args: Undo) -> Result<Exit> {
 }
 
 /// Where an item without an answer stands, and what to do about it.
-fn standing(story: &Story, dir: &Path) -> String {
+pub(super) fn standing(story: &Story, dir: &Path) -> String {
     let show = command(dir, &format!("show {}", id_argument(&story.item)));
     match (&story.exit_reason, story.status.as_str()) {
         (Some(reason), _) => {
@@ -120,12 +120,12 @@ fn standing(story: &Story, dir: &Path) -> String {
     }
 }
 
-fn driving(display: &Arc<Display>, args: &Driving) -> Options {
+pub(super) fn driving(display: &Arc<Display>, args: &Driving) -> Options {
     Options { model: args.model.clone(), wait: args.wait, follow: args.verbose, ..attended(display) }
 }
 
 /// Options that show progress, ask the person at the terminal, and stop on a signal.
-fn attended(display: &Arc<Display>) -> Options {
+pub(super) fn attended(display: &Arc<Display>) -> Options {
     let stop = CancellationToken::new();
     let (stopping, shown) = (stop.clone(), Arc::clone(display));
     if let Ok(mut signals) = Signals::listen() {

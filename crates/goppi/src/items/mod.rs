@@ -125,5 +125,5 @@ fn prepare(job: &Job, row: Row, run_name: &str) -> Result<Planned, (String, Stri
 pub fn normal_name(id: &str) -> String {
     use unicode_normalization::UnicodeNormalization;
     // The store parts a sub-agent's name from its item's with this character.
- id.replace('\u{1f}', " ").trim().nfc().collect()
+    id.replace('\u{1f}', " ").trim().nfc().collect()
 }

@@ -10,8 +10,11 @@ use std::path::{Component, Path, PathBuf};
 use goppi_core::expr::{ExprError, Template};
 use serde_json::Value;
 
-pub(crate) use self::{role::Role, source::{Place, Source}};
 use self::{file::JobFile, source::Unset};
+pub(crate) use self::{
+    role::Role,
+    source::{Place, Source},
+};
 use crate::{
     Error, Function,
     error::suggest,
@@ -64,7 +67,7 @@ impl Job {
             file,
             source,
             vars,
- role,
+            role,
             output,
             prompt,
             identity,

@@ -36,14 +36,20 @@ impl Role {
         let read = |key: &str, name: &String| read_named(dir, name, &place.at(key));
         let skill = file.skill.as_ref().map(|name| read("skill", name)).transpose()?.unwrap_or_default();
         let skills = skills::discover(dir, &file.skills, &place.at("skills"))?;
-        let output = file.output.as_ref().map(|name| output_schema(&dir.join(name), &read("output", name)?)).transpose()?;
+        let output =
+            file.output.as_ref().map(|name| output_schema(&dir.join(name), &read("output", name)?)).transpose()?;
         let child = |(name, mut child): (String, AgentFile)| {
             let place = place.at("agents").at(&name);
             if !(1..=64).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
-                return Err(place.error("a model cannot call this name", "use up to 64 ASCII letters, digits, `_` and `-`"));
+                return Err(
+                    place.error("a model cannot call this name", "use up to 64 ASCII letters, digits, `_` and `-`")
+                );
             }
             if child.description.trim().is_empty() {
-                return Err(place.error("it has no `description`", "say in a sentence what it does, so that its parent knows when to call it"));
+                return Err(place.error(
+                    "it has no `description`",
+                    "say in a sentence what it does, so that its parent knows when to call it",
+                ));
             }
             let path = if path.is_empty() { name } else { format!("{path}/{name}") };
             if path.split('/').count() > DEEPEST {
@@ -86,17 +92,29 @@ fn check_limits(limits: &LimitsFile, place: &Place<'_>, is_jobs_own: bool) -> Re
         ("concurrency", !is_jobs_own && limits.concurrency.is_some(), whole_run),
         ("budget_usd", !is_jobs_own && limits.budget_usd.is_some(), whole_run),
         ("concurrency", limits.concurrency() > MOST_AT_ONCE, ("it is above 100000", "lower it")),
-        ("budget_usd", limits.budget_usd.is_some_and(|usd| !usd.is_finite() || usd < 0.0), ("it is not an amount", "give dollars, as in 5.0")),
-        ("context_tokens", limits.context_tokens.is_some_and(|it| it.get() < SMALLEST_WINDOW), ("it is below 1000", "give the model's window in tokens")),
+        (
+            "budget_usd",
+            limits.budget_usd.is_some_and(|usd| !usd.is_finite() || usd < 0.0),
+            ("it is not an amount", "give dollars, as in 5.0"),
+        ),
+        (
+            "context_tokens",
+            limits.context_tokens.is_some_and(|it| it.get() < SMALLEST_WINDOW),
+            ("it is below 1000", "give the model's window in tokens"),
+        ),
         ("timeout", is_zero(limits.timeout), no_time),
         ("tool_timeout", is_zero(limits.tool_timeout), no_time),
     ];
-    faults.into_iter().find(|(_, is_fault, _)| *is_fault).map_or(Ok(()), |(key, _, (message, hint))| Err(place.at(key).error(message, hint)))
+    faults
+        .into_iter()
+        .find(|(_, is_fault, _)| *is_fault)
+        .map_or(Ok(()), |(key, _, (message, hint))| Err(place.at(key).error(message, hint)))
 }
 
 fn output_schema(path: &Path, text: &str) -> Result<Value, Error> {
     let hint = "`output` must name a file that holds a JSON Schema";
-    let schema = serde_json::from_str(text).map_err(|error| Error::input(path, Some(error.line()), error.to_string(), hint))?;
+    let schema =
+        serde_json::from_str(text).map_err(|error| Error::input(path, Some(error.line()), error.to_string(), hint))?;
     Schema::new(&schema).map_err(|error| Error::input(path, None, error.to_string(), hint))?;
     Ok(schema)
 }

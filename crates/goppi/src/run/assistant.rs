@@ -51,12 +51,16 @@ impl Assistant {
     /// Says `text` in the chat with this [`Story::item`], or in a new one. If a write of that chat waits for a person,
     /// nothing is said, and the outcome is [`Outcome::Waiting`].
     pub async fn say(&self, chat: Option<&str>, text: &str, options: &Options) -> Result<(Outcome, Story), Error> {
-        let told = Event::Told { text: said(text)?.to_owned(), setup: self.connections.fresh_roster().await?.agent.setup.clone() };
+        let told = Event::Told {
+            text: said(text)?.to_owned(),
+            setup: self.connections.fresh_roster().await?.agent.setup.clone(),
+        };
         let Some(chat) = chat else { return self.drive(self.add("chat", text, vec![told]).await?, options).await };
         let item = self.find(chat).await?;
         let is_open = move |log: &Log<'_>| {
             let is_open = |state| matches!(state, WriteState::Proposed | WriteState::Approved | WriteState::InDoubt);
-            Ok(log.entries_of(item)?.iter().any(|entry| is_open(entry.status)) && log.state_of(item)?.ending().is_none())
+            Ok(log.entries_of(item)?.iter().any(|entry| is_open(entry.status))
+                && log.state_of(item)?.ending().is_none())
         };
         if self.connections.writer.run(false, move |log| is_open(log)).await? {
             let resumed = self.drive(item, options).await?;
@@ -65,13 +69,16 @@ impl Assistant {
             }
         }
         let input = text.into();
-        self.connections.writer.run(false, move |log| {
-            // A chat that was stopped before its first message was even sent begins with this one.
-            if log.state_of(item)?.messages().is_empty() {
-                log.set_input(item, &input)?;
-            }
-            log.append(item, &[told])
-        }).await?;
+        self.connections
+            .writer
+            .run(false, move |log| {
+                // A chat that was stopped before its first message was even sent begins with this one.
+                if log.state_of(item)?.messages().is_empty() {
+                    log.set_input(item, &input)?;
+                }
+                log.append(item, &[told])
+            })
+            .await?;
         self.drive(item, options).await
     }
 
@@ -94,7 +101,10 @@ impl Assistant {
         let (catalog, roster) = (self.connections.toolbox.catalog(), self.connections.roster());
         let name = &catalog.lookup(tool).map_err(|(message, hint)| Error::request(message, hint))?.name;
         if roster.agent.any_tool(name).is_none() {
-            return Err(Error::request(format!("the job does not allow {tool}"), "list it under [tools], as a read or as a write"));
+            return Err(Error::request(
+                format!("the job does not allow {tool}"),
+                "list it under [tools], as a read or as a write",
+            ));
         }
         let call = Call { id: "by_hand".into(), name: name.clone(), args: serde_json::Value::Object(args).to_string() };
         let item = self.add("call", tool, vec![Event::Called { call, by: by.to_owned() }]).await?;
@@ -121,9 +131,14 @@ impl Assistant {
 
     async fn find(&self, id: &str) -> Result<ItemId, Error> {
         let name = crate::normal_name(id);
-        let found = self.connections.writer.run(false, move |log| log.find_item_in_any_run(&name)?.map(|item| log.item(item)).transpose());
+        let found = self
+            .connections
+            .writer
+            .run(false, move |log| log.find_item_in_any_run(&name)?.map(|item| log.item(item)).transpose());
         match found.await?.filter(|item| !item.is_planned && item.agent().is_empty()) {
-            Some(item) if item.status == "running" => Err(Error::request(format!("{id} is being worked on"), "try again in a moment")),
+            Some(item) if item.status == "running" => {
+                Err(Error::request(format!("{id} is being worked on"), "try again in a moment"))
+            }
             Some(item) => Ok(item.id),
             None => Err(Error::request(format!("there is no question or chat {id:?}"), "start a new one")),
         }
@@ -153,7 +168,11 @@ impl std::fmt::Debug for Assistant {
 }
 
 fn said(text: &str) -> Result<&str, Error> {
-    if text.trim().is_empty() { Err(Error::request("there is nothing to ask", "give the question as text")) } else { Ok(text) }
+    if text.trim().is_empty() {
+        Err(Error::request("there is nothing to ask", "give the question as text"))
+    } else {
+        Ok(text)
+    }
 }
 
 /// Runs the job's agent once, on `text` in place of an item's prompt. The answer is in the story.
@@ -165,7 +184,13 @@ pub async fn ask(job: impl Into<Arc<Job>>, text: &str, options: Options) -> Resu
 
 /// Calls one of the job's tools for the person `by`, with no model. A write goes through its rule and the ledger. The
 /// result is the story's answer; an error is its detail.
-pub async fn call(job: impl Into<Arc<Job>>, tool: &str, args: Args, by: &str, options: Options) -> Result<(Outcome, Story), Error> {
+pub async fn call(
+    job: impl Into<Arc<Job>>,
+    tool: &str,
+    args: Args,
+    by: &str,
+    options: Options,
+) -> Result<(Outcome, Story), Error> {
     let assistant = Assistant::with(job.into(), &options, Needs::Tools).await?;
     let called = assistant.call(tool, args, by, &options).await;
     assistant.close().await.and(called)

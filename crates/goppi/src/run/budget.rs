@@ -41,13 +41,20 @@ impl Budget {
             (Some(plain), cached) => Ok(plain.max(cached.unwrap_or(plain))),
             (None, _) => Err(Error::Service {
                 message: format!("the price of {} is unknown, so budget_usd cannot be kept", model.spec()),
-                hint: "give it as `prices = { input = …, output = … }` under [provider], in dollars per million tokens".into(),
+                hint: "give it as `prices = { input = …, output = … }` under [provider], in dollars per million tokens"
+                    .into(),
             }),
         }
     }
 
     /// Waits until the call's money is set aside. Fails when the budget is used up.
-    pub async fn reserve(&self, writer: &Writer, model: &Model, task: &Task, input_tokens: u64) -> Result<Allowance, Error> {
+    pub async fn reserve(
+        &self,
+        writer: &Writer,
+        model: &Model,
+        task: &Task,
+        input_tokens: u64,
+    ) -> Result<Allowance, Error> {
         let (run, item, budget) = (task.run, task.item, self.usd);
         let mut max_output_tokens = task.agent.limits.max_output_tokens;
         let mut place = None;
@@ -72,7 +79,13 @@ impl Budget {
 
     /// Ends the hold of a call that leaves no reply to record. A reply that was cut off only for lack of money is not
     /// held against its item.
-    pub async fn settle(&self, writer: &Writer, task: &Task, allowance: &Allowance, asked: &Result<Answer, ModelError>) -> Result<(), Error> {
+    pub async fn settle(
+        &self,
+        writer: &Writer,
+        task: &Task,
+        allowance: &Allowance,
+        asked: &Result<Answer, ModelError>,
+    ) -> Result<(), Error> {
         let is_stinted = allowance.max_output_tokens < task.agent.limits.max_output_tokens;
         let abandoned_usd = match asked {
             Ok(answer) if is_stinted && answer.reply.stop == Stop::CutOff => answer.reply.cost_usd,
@@ -87,7 +100,10 @@ impl Budget {
 
     fn used_up(&self) -> Error {
         Error::Service {
-            message: format!("this run has reached budget_usd = {}: what is left does not cover another model call", self.usd),
+            message: format!(
+                "this run has reached budget_usd = {}: what is left does not cover another model call",
+                self.usd
+            ),
             hint: "raise budget_usd under [limits] and run again; it goes on where it stopped".into(),
         }
     }

@@ -107,7 +107,8 @@ impl Connections {
     /// The agents for an item that is being taken up, compiled anew if a server has changed its tools.
     pub async fn fresh_roster(&self) -> Result<Arc<Roster>, Error> {
         let lists = self.toolbox.lists();
-        if std::mem::replace(&mut self.roster.lock().unwrap_or_else(PoisonError::into_inner).1, lists.clone()) == lists {
+        if std::mem::replace(&mut self.roster.lock().unwrap_or_else(PoisonError::into_inner).1, lists.clone()) == lists
+        {
             return Ok(self.roster());
         }
         match compile(&self.job, &self.toolbox, self.must_ask, &self.options) {
@@ -117,7 +118,9 @@ impl Connections {
                 self.writer.run(false, move |log| Ok(enrol(log, &enrolled, &servers))).await??;
                 self.roster.lock().unwrap_or_else(PoisonError::into_inner).0 = roster;
             }
-            Err(error) => self.options.tell(Progress::Notice(&format!("a server changed its tools, and the earlier list stays in use: {error}"))),
+            Err(error) => self.options.tell(Progress::Notice(&format!(
+                "a server changed its tools, and the earlier list stays in use: {error}"
+            ))),
         }
         Ok(self.roster())
     }
@@ -131,7 +134,12 @@ impl Connections {
     }
 
     /// What `encode` gives for this agent and setup, which is called only the first time.
-    pub async fn prefix(&self, agent: &str, hash: &str, encode: impl FnOnce(&Setup) -> Prefix) -> Result<Arc<Prefix>, Error> {
+    pub async fn prefix(
+        &self,
+        agent: &str,
+        hash: &str,
+        encode: impl FnOnce(&Setup) -> Prefix,
+    ) -> Result<Arc<Prefix>, Error> {
         let prefixes = || self.prefixes.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (agent.to_owned(), hash.to_owned());
         if let Some(prefix) = prefixes().get(&key) {
@@ -186,10 +194,13 @@ fn open_models(
         Notice::Download { file, done, total } => teller.tell(Progress::Download { file: &file, done, total }),
     });
     let blame = |error| match error {
-        ModelError::Operator { message, hint } if role.file.model.as_deref() == Some(spec) => role.place(&job.source).at("model").error(message, hint),
+        ModelError::Operator { message, hint } if role.file.model.as_deref() == Some(spec) => {
+            role.place(&job.source).at("model").error(message, hint)
+        }
         other => other.into(),
     };
-    let model = shared.map_or_else(|| Model::new(spec, provider, &job.vars, notify).map(Arc::new).map_err(blame), Ok)?;
+    let model =
+        shared.map_or_else(|| Model::new(spec, provider, &job.vars, notify).map(Arc::new).map_err(blame), Ok)?;
     models.insert(role.path.clone(), Arc::clone(&model));
     for child in &role.agents {
         let child_spec = child.file.model.as_deref().unwrap_or(spec);
@@ -198,11 +209,18 @@ fn open_models(
         let (child_provider, shared) = match &child.file.provider {
             Some(own) => (own.clone(), None),
             None if child_spec == spec => (provider.clone(), Some(Arc::clone(&model))),
-            None if vendor(child_spec) == vendor(spec) => (ProviderConfig { prices: None, request: serde_json::Map::new(), ..provider.clone() }, None),
+            None if vendor(child_spec) == vendor(spec) => {
+                (ProviderConfig { prices: None, request: serde_json::Map::new(), ..provider.clone() }, None)
+            }
             None => (ProviderConfig::default(), None),
         };
         let is_twin = |other: &&Role| other.file.provider.is_none() && other.file.model == child.file.model;
-        let twin = role.agents.iter().filter(|_| child.file.provider.is_none()).filter(is_twin).find_map(|other| models.get(&other.path).cloned());
+        let twin = role
+            .agents
+            .iter()
+            .filter(|_| child.file.provider.is_none())
+            .filter(is_twin)
+            .find_map(|other| models.get(&other.path).cloned());
         open_models(job, options, child, (child_spec, &child_provider, shared.or(twin)), models)?;
     }
     Ok(())

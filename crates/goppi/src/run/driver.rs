@@ -40,7 +40,11 @@ pub(crate) trait World: Sync {
     fn commit(&self, commit: Commit) -> impl Future<Output = Result<(i64, Option<Verdict>), Error>> + Send;
 
     /// The item in which a sub-agent works on a call of `parent`, with its state and sequence number.
-    fn child(&self, parent: &Task, delegation: &Delegation) -> impl Future<Output = Result<(ItemId, State, i64), Error>> + Send;
+    fn child(
+        &self,
+        parent: &Task,
+        delegation: &Delegation,
+    ) -> impl Future<Output = Result<(ItemId, State, i64), Error>> + Send;
 
     /// How many tokens the task's model takes, if that is known.
     fn window(&self, task: &Task, state: &State) -> Option<u64>;
@@ -113,8 +117,12 @@ impl<'w, W: World> Drive<'w, W> {
                 }
                 _ if self.world.is_stopping() => return Ok(Exit::Stopped),
                 Step::Ask { time_left } => self.ask(time_left, None).await?,
- Step::Summarize { record, time_left } => self.ask(time_left, Some(&record)).await?,
-                Step::Work(work) => { if let Some(exit) = self.work(&work).await? { return Ok(exit); } }
+                Step::Summarize { record, time_left } => self.ask(time_left, Some(&record)).await?,
+                Step::Work(work) => {
+                    if let Some(exit) = self.work(&work).await? {
+                        return Ok(exit);
+                    }
+                }
             }
         }
     }
@@ -131,12 +139,22 @@ impl<'w, W: World> Drive<'w, W> {
         let end = |ending, retry_after| self.state.end_attempt(&self.task, ending, now, retry_after);
         let event = match asked {
             None => return Ok(()),
-            Some(Ok(Answer { reply, took, .. })) if to_sum_up.is_some() => Event::Shortened(Shortening::Summary { reply, ms: millis(took) }),
-            Some(Ok(Answer { reply, took, throttled })) => Event::Replied { reply, ms: millis(took), throttled_ms: millis(throttled) },
-            Some(Err(ModelError::Transient { message, retry_after, .. })) => end(Ending::new(Reason::ProviderError, message), retry_after),
+            Some(Ok(Answer { reply, took, .. })) if to_sum_up.is_some() => {
+                Event::Shortened(Shortening::Summary { reply, ms: millis(took) })
+            }
+            Some(Ok(Answer { reply, took, throttled })) => {
+                Event::Replied { reply, ms: millis(took), throttled_ms: millis(throttled) }
+            }
+            Some(Err(ModelError::Transient { message, retry_after, .. })) => {
+                end(Ending::new(Reason::ProviderError, message), retry_after)
+            }
             Some(Err(ModelError::TimedOut)) => end(self.task.timed_out(), None),
-            Some(Err(ModelError::Overflow { message })) if to_sum_up.is_some() => end(Ending::new(Reason::ContextOverflow, message), None),
-            Some(Err(ModelError::Overflow { message })) => Event::Overflowed { tokens: self.state.tokens(&self.task), message },
+            Some(Err(ModelError::Overflow { message })) if to_sum_up.is_some() => {
+                end(Ending::new(Reason::ContextOverflow, message), None)
+            }
+            Some(Err(ModelError::Overflow { message })) => {
+                Event::Overflowed { tokens: self.state.tokens(&self.task), message }
+            }
             Some(Err(ModelError::Rejected { message })) => end(Ending::new(Reason::RequestRejected, message), None),
             Some(Err(operator @ ModelError::Operator { .. })) => return Err(operator.into()),
         };
@@ -268,7 +286,11 @@ async fn perform(world: &impl World, task: &Task, work: &Work) -> Result<Perform
 }
 
 /// A sub-agent is driven by this same driver, within its parent's turn.
-fn delegate<'a>(world: &'a impl World, parent: &'a Task, delegation: &'a Delegation) -> BoxFuture<'a, Result<Performed, Error>> {
+fn delegate<'a>(
+    world: &'a impl World,
+    parent: &'a Task,
+    delegation: &'a Delegation,
+) -> BoxFuture<'a, Result<Performed, Error>> {
     Box::pin(async move {
         let (item, state, seq) = world.child(parent, delegation).await?;
         let mut child = Drive::new(world, Arc::new(delegation.task(parent, item)), state, seq);

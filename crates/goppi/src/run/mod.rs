@@ -21,15 +21,17 @@ use goppi_core::RunId;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    assistant::{Assistant, ask, call}, undo::undo,
+    assistant::{Assistant, ask, call},
     options::{Approver, Options, Outcome, Progress, Summary, Watcher},
+    undo::undo,
 };
 use self::{
+    connections::{Connections, Needs},
     desk::Desk,
     mirror::Mirror,
     reports::Reports,
     scheduler::{Crew, Worked},
-    session::Session, connections::{Connections, Needs},
+    session::Session,
 };
 use crate::{
     Error, Job, items,
@@ -76,7 +78,8 @@ async fn run_locked(job: &Arc<Job>, options: &Options) -> Result<Summary, Error>
     };
     let begun = status.items.total - status.items.pending;
     let is_sample = options.limit.is_some() && status.items.pending > 0 && begun > 0;
-    let projected_usd = status.cost_usd.filter(|_| is_sample).map(|cost| cost / begun as f64 * status.items.total as f64);
+    let projected_usd =
+        status.cost_usd.filter(|_| is_sample).map(|cost| cost / begun as f64 * status.items.total as f64);
     Ok(Summary { outcome, status, projected_usd, finished: worked.completed + worked.failed, first_report })
 }
 
@@ -97,7 +100,11 @@ impl Plan {
 }
 
 fn refuse_dry_run(options: &Options) -> Result<(), Error> {
-    if options.dry_run { Err(Error::request("only a run of the plan can be a dry run", "use `goppi run --dry-run`")) } else { Ok(()) }
+    if options.dry_run {
+        Err(Error::request("only a run of the plan can be a dry run", "use `goppi run --dry-run`"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Loads the plan and mends the files that mirror it. Also gives whether any item is left to drive.
@@ -200,7 +207,9 @@ async fn drive_all(session: &Arc<Session>, plan: &Plan) -> Result<Sitting, Error
 }
 
 /// Does file or database work off the runtime's threads.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

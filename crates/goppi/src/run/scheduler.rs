@@ -64,7 +64,7 @@ pub(super) async fn work(crew: &Arc<Crew>, mut queue: Queue, run: (RunId, &str))
             let look = look(log, queue, free, tally_of)?;
             let is_stalled = was_idle && look.taken.is_empty() && look.next_wake.is_none();
             let stalled = if is_stalled { Some((log.has_waiting(&look.queue)?, log.is_sending()?)) } else { None };
- Ok((look, stalled))
+            Ok((look, stalled))
         });
         let (look, stalled) = match looked.await {
             Ok(looked) => looked,

@@ -60,7 +60,8 @@ impl Session {
         let scope = Scope { item: taken.input.clone(), id: taken.row.name.clone(), run: taken.row.run_name.clone() };
         // Only an item of an older run, whose row today's template may not fit, can fail to render.
         let rendered = taken.row.is_planned.then(|| self.job.prompt.render(scope.names()).ok()).flatten();
-        let prompt = rendered.unwrap_or_else(|| scope.item.as_str().map_or_else(|| scope.item.to_string(), str::to_owned));
+        let prompt =
+            rendered.unwrap_or_else(|| scope.item.as_str().map_or_else(|| scope.item.to_string(), str::to_owned));
         Ok(Arc::new(Task {
             item: taken.row.id,
             ancestors: Vec::new(),
@@ -75,7 +76,13 @@ impl Session {
         }))
     }
 
-    async fn prefix_for(&self, model: &Model, conversation: &mut Conversation, question: &Question<'_>, max_output_tokens: u32) -> Result<Arc<Prefix>, Error> {
+    async fn prefix_for(
+        &self,
+        model: &Model,
+        conversation: &mut Conversation,
+        question: &Question<'_>,
+        max_output_tokens: u32,
+    ) -> Result<Arc<Prefix>, Error> {
         let Question { task, state, .. } = question;
         let (loaded, is_usual) = (state.loaded(), max_output_tokens == task.agent.limits.max_output_tokens);
         let encode = |setup: &Setup| model.prefix(&setup.offering(loaded), max_output_tokens);
@@ -96,7 +103,13 @@ impl Session {
         }
     }
 
-    async fn exchange(&self, model: &Model, conversation: &mut Conversation, question: &Question<'_>, prefix: &Prefix) -> Result<Answer, ModelError> {
+    async fn exchange(
+        &self,
+        model: &Model,
+        conversation: &mut Conversation,
+        question: &Question<'_>,
+        prefix: &Prefix,
+    ) -> Result<Answer, ModelError> {
         let Question { task, state, time_left, to_sum_up } = *question;
         if let Some(record) = to_sum_up {
             let (messages, transcript) = (&[Message::User(record.to_owned())], &mut Transcript::default());
@@ -104,7 +117,15 @@ impl Session {
         }
         let tell = |text: &str| self.options.tell(Progress::Text { item: &task.scope.id, text });
         let on_text = (self.options.stream && task.ancestors.is_empty()).then_some(&tell as _);
-        model.ask(Ask { prefix, transcript: &mut conversation.transcript, messages: state.messages(), time_left, on_text }).await
+        model
+            .ask(Ask {
+                prefix,
+                transcript: &mut conversation.transcript,
+                messages: state.messages(),
+                time_left,
+                on_text,
+            })
+            .await
     }
 }
 
@@ -143,17 +164,25 @@ impl World for Session {
         task.agent.limits.context_tokens.or_else(|| is_in_question.then(|| model.context_window()).flatten())
     }
 
-    async fn ask(&self, conversation: &mut Conversation, question: Question<'_>) -> Result<Option<Result<Answer, ModelError>>, Error> {
+    async fn ask(
+        &self,
+        conversation: &mut Conversation,
+        question: Question<'_>,
+    ) -> Result<Option<Result<Answer, ModelError>>, Error> {
         let task = question.task;
-        let model = self.models.get(&task.agent.name).ok_or_else(|| Error::request("this item needs the model", "use `goppi run`"))?;
+        let model = self
+            .models
+            .get(&task.agent.name)
+            .ok_or_else(|| Error::request("this item needs the model", "use `goppi run`"))?;
         let Some(budget) = &self.budget else {
             let prefix = self.prefix_for(model, conversation, &question, task.agent.limits.max_output_tokens).await?;
             return Ok(Some(self.exchange(model, conversation, &question, &prefix).await));
         };
         let tokens = question.to_sum_up.map_or_else(|| question.state.tokens_at_most(task), summary_tokens_at_most);
-        let Some(allowance) = self.stop.run_until_cancelled(budget.reserve(&self.writer, model, task, tokens)).await else {
+        let Some(allowance) = self.stop.run_until_cancelled(budget.reserve(&self.writer, model, task, tokens)).await
+        else {
             let item = task.item;
- self.writer.run(false, move |log| log.end_hold(item, Some(0.0))).await?;
+            self.writer.run(false, move |log| log.end_hold(item, Some(0.0))).await?;
             return Ok(None);
         };
         let allowance = allowance?;

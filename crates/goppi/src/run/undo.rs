@@ -34,7 +34,7 @@ pub async fn undo(
         Ok::<_, Error>(log.item(first)?)
     })?;
     let plan = Plan::by_hand(first.run, first.run_name, Queue::new(first.run, Some(items.clone()), None));
- let outcome = sit(&job, &options, store, &plan, Needs::Tools).await?.worked.outcome(&options);
+    let outcome = sit(&job, &options, store, &plan, Needs::Tools).await?.worked.outcome(&options);
 
     let mut store = Store::open(&job.dir)?;
     // A run that is going on keeps the file up to date by itself.
@@ -64,4 +64,3 @@ fn request_undo(log: &mut Log<'_>, job: &Job, item: &ItemRow, by: &str) -> Resul
     }
     Ok(log.reserve(item.id)?)
 }
-

@@ -19,7 +19,8 @@ impl Log<'_> {
     pub fn funds(&self, run: RunId, budget_usd: f64) -> Result<Funds> {
         let sql = "SELECT cost_usd + abandoned_usd + (SELECT total(usd) FROM holds WHERE run = ?1),
                           EXISTS (SELECT 1 FROM holds WHERE run = ?1) FROM runs WHERE id = ?1";
-        let (used, is_held): (f64, bool) = self.one(sql, [run], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
+        let (used, is_held): (f64, bool) =
+            self.one(sql, [run], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
         let in_this_transaction = self.spent.get(&run).map_or(0.0, |spent| spent.priced_usd);
         Ok(Funds { free_usd: budget_usd - used - in_this_transaction, is_held })
     }

@@ -193,9 +193,9 @@ impl<'c> Log<'c> {
         match record.effect {
             Effect::None => {}
             Effect::Spent(usage, cost) => {
- self.spent.entry(item.run).or_default().add_call(usage, cost);
- self.end_hold(item.id, cost.and(Some(0.0)))?;
-}
+                self.spent.entry(item.run).or_default().add_call(usage, cost);
+                self.end_hold(item.id, cost.and(Some(0.0)))?;
+            }
             Effect::Write(id, change) => self.change_write(id, &change, head.stamp(record.at))?,
             Effect::Finished(ending) => {
                 let status = if ending.reason.is_completion() { "completed" } else { "failed" };

@@ -6,7 +6,10 @@ use goppi_core::{Event, ItemId, Millis, Reopening, RunId, State};
 use rusqlite::params;
 use serde_json::Value;
 
-use super::{ItemRow, Log, Stored, log::{BELOW, Result}};
+use super::{
+    ItemRow, Log, Stored,
+    log::{BELOW, Result},
+};
 
 /// A driver's place in its work.
 #[derive(Debug, Clone, Default)]
@@ -62,7 +65,10 @@ impl Queue {
             run,
             cursor: i64::MIN,
             chosen: chosen.map(Into::into),
-            allowance: limit.unwrap_or(usize::MAX), takes_strays, focus: None }
+            allowance: limit.unwrap_or(usize::MAX),
+            takes_strays,
+            focus: None,
+        }
     }
 
     /// One item that the driver has [reserved](Log::reserve), whatever else it is driving.
@@ -145,7 +151,11 @@ impl Log<'_> {
 
     /// Keeps a woken item for this driver while it lives.
     pub fn reserve(&self, item: ItemId) -> Result<()> {
-        self.execute("UPDATE items SET driver = ?, wake_at = 0 WHERE id = ? AND status IN ('pending', 'waiting')", params![self.driver, item]).map(drop)
+        self.execute(
+            "UPDATE items SET driver = ?, wake_at = 0 WHERE id = ? AND status IN ('pending', 'waiting')",
+            params![self.driver, item],
+        )
+        .map(drop)
     }
 
     /// Ends a reservation, so that a run can go on with the item once a person has decided.
@@ -190,7 +200,10 @@ impl Log<'_> {
         if let Some(id) = self.find_item(parent.run, &name)? {
             return Ok((id, self.state_of(id)?, self.item(id)?.seq));
         }
-        self.execute("INSERT INTO items (run, name, root, input) VALUES (?, ?, ?, 'null')", params![parent.run, name, root])?;
+        self.execute(
+            "INSERT INTO items (run, name, root, input) VALUES (?, ?, ?, 'null')",
+            params![parent.run, name, root],
+        )?;
         Ok((self.connection.last_insert_rowid(), State::default(), 0))
     }
 

@@ -120,7 +120,11 @@ impl Log<'_> {
 
     /// The name of the newest run outside the plan that starts with `stem`.
     pub fn latest_unplanned(&self, stem: &str) -> Result<Option<String>> {
-        self.one("SELECT name FROM runs WHERE NOT is_plan AND name LIKE ? || '%' ORDER BY last_at DESC, id DESC", [stem], |row| row.get(0))
+        self.one(
+            "SELECT name FROM runs WHERE NOT is_plan AND name LIKE ? || '%' ORDER BY last_at DESC, id DESC",
+            [stem],
+            |row| row.get(0),
+        )
     }
 
     /// A name such as `ask-3` that no run has.

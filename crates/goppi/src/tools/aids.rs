@@ -49,11 +49,19 @@ pub(super) fn search_spec(count: usize, servers: &BTreeSet<&str>) -> ToolSpec {
         "Finds tools. There are {count} that you cannot see yet, from: {}. Search whenever you lack a tool; those found can then be called.",
         servers.join(", ")
     );
-    spec(SEARCH, description, json!({"query": {"type": "string", "description": "What the tool should do, or its name."}}), &["query"])
+    spec(
+        SEARCH,
+        description,
+        json!({"query": {"type": "string", "description": "What the tool should do, or its name."}}),
+        &["query"],
+    )
 }
 
 pub(super) fn index(tools: &[ToolSpec], settings: goppi_search::Settings) -> Arc<Index> {
-    Arc::new(Index::new(tools.iter().map(|tool| Document::of_tool(&tool.name, &tool.description, &tool.schema)).collect(), settings))
+    Arc::new(Index::new(
+        tools.iter().map(|tool| Document::of_tool(&tool.name, &tool.description, &tool.schema)).collect(),
+        settings,
+    ))
 }
 
 impl Aids {
@@ -63,7 +71,9 @@ impl Aids {
             "name": {"type": "string", "enum": names},
             "file": {"type": "string", "description": "One of the skill's files, in place of its instructions."},
         });
-        (!names.is_empty()).then(|| spec(LOAD_SKILL, "Loads a skill's instructions, or one of its files.".into(), properties, &["name"]))
+        (!names.is_empty()).then(|| {
+            spec(LOAD_SKILL, "Loads a skill's instructions, or one of its files.".into(), properties, &["name"])
+        })
     }
 
     pub(super) fn resource_specs(&self) -> Vec<ToolSpec> {
@@ -73,7 +83,12 @@ impl Aids {
         let properties = json!({"uri": {"type": "string"}, "server": {"type": "string", "enum": self.resources}});
         let required: &[&str] = if self.resources.len() > 1 { &["uri", "server"] } else { &["uri"] };
         vec![
-            spec(LIST_RESOURCES, format!("Lists the documents and data that {} offer.", self.resources.join(", ")), json!({}), &[]),
+            spec(
+                LIST_RESOURCES,
+                format!("Lists the documents and data that {} offer.", self.resources.join(", ")),
+                json!({}),
+                &[],
+            ),
             spec(READ_RESOURCE, "Reads one listed resource.".into(), properties, required),
         ]
     }
@@ -95,7 +110,9 @@ impl Aids {
             _ => {
                 let name = self.resources.iter().find(|name| text("server").is_none_or(|wanted| wanted == *name));
                 match name.and_then(|name| toolbox.servers.get(name)) {
-                    Some(server) => reply_of(server.read_resource(text("uri").unwrap_or_default(), request.timeout).await, request),
+                    Some(server) => {
+                        reply_of(server.read_resource(text("uri").unwrap_or_default(), request.timeout).await, request)
+                    }
                     None => said(Err("that server's resources may not be read".into())),
                 }
             }
@@ -109,15 +126,29 @@ impl Aids {
         let named = tools.iter().find(|tool| tool.name == query.trim());
         let ranked = hits.iter().filter_map(|hit| tools.get(hit.index)).filter(|tool| Some(*tool) != named);
         let found: Vec<_> = named.into_iter().chain(ranked).take(TOOLS_FOUND).collect();
-        let line = |tool: &&ToolSpec| format!("\n- {}: {}", tool.name, tool.description.chars().take(DESCRIPTION_CHARS).collect::<String>().replace('\n', " "));
+        let line = |tool: &&ToolSpec| {
+            format!(
+                "\n- {}: {}",
+                tool.name,
+                tool.description.chars().take(DESCRIPTION_CHARS).collect::<String>().replace('\n', " ")
+            )
+        };
         let text = match found.iter().map(line).collect::<String>() {
             lines if lines.is_empty() => "No tool matches. Try other words.".into(),
             lines => format!("These tools can now be called:{lines}"),
         };
-        Ok(ToolReply { text, structured: Some(found.iter().map(|tool| tool.name.as_str()).collect()), ..ToolReply::default() })
+        Ok(ToolReply {
+            text,
+            structured: Some(found.iter().map(|tool| tool.name.as_str()).collect()),
+            ..ToolReply::default()
+        })
     }
 
-    async fn list_resources(&self, toolbox: &Toolbox, request: Request<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
+    async fn list_resources(
+        &self,
+        toolbox: &Toolbox,
+        request: Request<'_>,
+    ) -> Result<Result<ToolReply, ToolFault>, Error> {
         let mut lines = Vec::new();
         for (name, server) in toolbox.servers.iter().filter(|(name, _)| self.resources.contains(name)) {
             match server.list_resources(request.timeout).await {

@@ -10,11 +10,16 @@ impl Catalog {
     /// A tool counts as a read only if it says that it is one.
     pub fn draft(&self) -> String {
         let quoted = |tool| serde_json::Value::from(self.spelling(tool)).to_string();
-        let (reads, writes): (Vec<_>, Vec<_>) = self.tools().iter().partition(|tool| tool.reads_only == Some(true));
+        let (usable, hopeless): (Vec<_>, Vec<_>) =
+            self.tools().iter().partition(|tool| goppi_core::Schema::new(&tool.schema).is_ok());
+        let (reads, writes): (Vec<_>, Vec<_>) = usable.into_iter().partition(|tool| tool.reads_only == Some(true));
         let mut block = format!(
             "[tools]\nread = {}\n",
             Value::from(reads.iter().map(|tool| self.spelling(tool)).collect::<Vec<_>>())
         );
+        for tool in hopeless {
+            let _ = writeln!(block, "# set aside, since its schema cannot be used: {}", quoted(tool));
+        }
         for tool in writes {
             let name = self.spelling(tool);
             let is_bare = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));

@@ -9,7 +9,13 @@ use goppi_core::{Access, Schema, Target, Tool, ToolSpec, ledger::WriteRule};
 use serde_json::Value;
 
 use super::{Catalog, Listed, catalog::is_glob, write_rule};
-use crate::{Error, Job, job::{Place, Role, file::{ToolsFile, WriteFile}}};
+use crate::{
+    Error, Job,
+    job::{
+        Place, Role,
+        file::{ToolsFile, WriteFile},
+    },
+};
 
 /// What an agent may use.
 #[derive(Default)]
@@ -69,13 +75,25 @@ impl Grant {
             grant.add(tool, Access::Write(Arc::clone(&rule))).map_err(|message| place.error(message, SCHEMA_HINT))?;
             grant.write_rules.push(rule);
         }
-        grant.agents = role.agents.iter().map(|child| Self::of_writes(job, child, catalog, must_ask, declared)).collect::<Result<_, _>>()?;
+        grant.agents = role
+            .agents
+            .iter()
+            .map(|child| Self::of_writes(job, child, catalog, must_ask, declared))
+            .collect::<Result<_, _>>()?;
         Ok(grant)
     }
 
-    fn add_the_rest(&mut self, job: &Job, role: &Role, catalog: &Catalog, writes: &BTreeSet<Target>) -> Result<(), Error> {
+    fn add_the_rest(
+        &mut self,
+        job: &Job,
+        role: &Role,
+        catalog: &Catalog,
+        writes: &BTreeSet<Target>,
+    ) -> Result<(), Error> {
         let place = role.place(&job.source);
-        if let Some(check) = self.write_rules.iter().flat_map(|rule| &rule.check).find(|it| writes.contains(&it.call.target)) {
+        if let Some(check) =
+            self.write_rules.iter().flat_map(|rule| &rule.check).find(|it| writes.contains(&it.call.target))
+        {
             let message = format!("{} is used in a `check`, but it writes", check.call.target);
             return Err(place.at("tools").at("write").error(message, "check with a tool that only reads"));
         }
@@ -85,11 +103,16 @@ impl Grant {
             let is_agent = role.agents.iter().any(|child| child.name() == name);
             let offered = if is_agent { name } else { &catalog.find(name, &place.at("require"))?.name };
             if !is_agent && !self.tools.contains_key(offered) {
-                return Err(place.at("require").error(format!("`{name}` is required but not allowed"), "list it under [tools] too"));
+                return Err(place
+                    .at("require")
+                    .error(format!("`{name}` is required but not allowed"), "list it under [tools] too"));
             }
             self.require.push(offered.clone());
         }
-        self.agents.iter_mut().zip(&role.agents).try_for_each(|(grant, child)| grant.add_the_rest(job, child, catalog, writes))
+        self.agents
+            .iter_mut()
+            .zip(&role.agents)
+            .try_for_each(|(grant, child)| grant.add_the_rest(job, child, catalog, writes))
     }
 
     fn add_reads(
@@ -144,7 +167,12 @@ impl Grant {
         if let Access::Write(rule) = &access {
             rule.filled_in().for_each(|name| hide(&mut shown, name));
         }
-        self.specs.push(ToolSpec { name: tool.name.clone(), description: tool.description.clone(), schema: shown, deferred: false });
+        self.specs.push(ToolSpec {
+            name: tool.name.clone(),
+            description: tool.description.clone(),
+            schema: shown,
+            deferred: false,
+        });
         self.tools.insert(tool.name.clone(), Tool { target: tool.target.clone(), schema, access });
         Ok(())
     }

@@ -17,7 +17,7 @@ pub use self::function::Function;
 pub(crate) use self::{
     catalog::{Catalog, Listed},
     grant::Grant,
- roster::Roster,
+    roster::Roster,
 };
 use crate::{
     Error, Job,
@@ -115,9 +115,9 @@ impl Toolbox {
         let Request { target, args, timeout, is_write } = request;
         let Some(server) = self.servers.get(&target.server) else {
             return Ok(match self.functions.get(&target.tool).filter(|_| target.server == FUNCTIONS) {
-                Some(function) => {
-                    tokio::time::timeout(timeout, function.call(args)).await.unwrap_or_else(|_| Err(request.timed_out()))
-                }
+                Some(function) => tokio::time::timeout(timeout, function.call(args))
+                    .await
+                    .unwrap_or_else(|_| Err(request.timed_out())),
                 None => Err(ToolFault::NotSent(format!("the job no longer has {target}"))),
             });
         };
@@ -129,18 +129,20 @@ impl Toolbox {
     }
 }
 
-fn reply_of(result: Result<ToolOutput, CallError>, request: Request<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
-        Ok(match result {
-            Ok(output) => Ok(ToolReply {
-                text: output.text,
-                structured: output.structured,
-                images: output.images,
-                is_error: output.is_error,
-            }),
-            Err(CallError::NotSent { message }) => Err(ToolFault::NotSent(message)),
-            Err(CallError::TimedOut) => Err(request.timed_out()),
-            Err(CallError::Lost { message }) => Err(ToolFault::NoReply(message)),
-            Err(CallError::Unavailable { message, hint }) => return Err(Error::Service { message, hint }),
-        })
-    }
-
+fn reply_of(
+    result: Result<ToolOutput, CallError>,
+    request: Request<'_>,
+) -> Result<Result<ToolReply, ToolFault>, Error> {
+    Ok(match result {
+        Ok(output) => Ok(ToolReply {
+            text: output.text,
+            structured: output.structured,
+            images: output.images,
+            is_error: output.is_error,
+        }),
+        Err(CallError::NotSent { message }) => Err(ToolFault::NotSent(message)),
+        Err(CallError::TimedOut) => Err(request.timed_out()),
+        Err(CallError::Lost { message }) => Err(ToolFault::NoReply(message)),
+        Err(CallError::Unavailable { message, hint }) => return Err(Error::Service { message, hint }),
+    })
+}

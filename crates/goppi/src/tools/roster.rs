@@ -5,9 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use goppi_core::{
-    Access, Agent, Aid, Schema, Search, Setup, Target, Tool, ToolSpec, ledger::WriteRule, recall_spec,
-};
+use goppi_core::{Access, Agent, Aid, Schema, Search, Setup, Target, Tool, ToolSpec, ledger::WriteRule, recall_spec};
 
 use super::{
     Catalog, Grant,
@@ -80,7 +78,8 @@ impl Compiler<'_> {
         let mut extra: Vec<(ToolSpec, Access)> = vec![(recall_spec(), Access::Recall)];
         if search == Some(Search::Own) {
             let deferred: Vec<_> = specs.iter().filter(|spec| spec.deferred).cloned().collect();
-            let servers: BTreeSet<_> = deferred.iter().filter_map(|spec| Some(tools.get(&spec.name)?.target.server.as_str())).collect();
+            let servers: BTreeSet<_> =
+                deferred.iter().filter_map(|spec| Some(tools.get(&spec.name)?.target.server.as_str())).collect();
             extra.push((aids::search_spec(deferred.len(), &servers), Access::Aid(Aid::Search)));
             let index = aids::index(&deferred, self.search.clone());
             aids.deferred = Some((deferred, index));
@@ -91,11 +90,15 @@ impl Compiler<'_> {
             if tools.contains_key(child.name()) || aids::RESERVED.contains(&child.name()) {
                 return Err(child.place(&self.job.source).error("a tool has this name already", "rename the agent"));
             }
-            extra.push((aids::agent_spec(child.name(), &child.file.description), Access::Agent(self.agent(child, grant)?)));
+            extra.push((
+                aids::agent_spec(child.name(), &child.file.description),
+                Access::Agent(self.agent(child, grant)?),
+            ));
         }
         for (spec, access) in extra {
             let target = Target { server: format!("{BUILT_IN}{}", role.path), tool: spec.name.clone() };
-            let schema = Schema::new(&spec.schema).map_err(|error| place.error(error, "check the names of its skills"))?;
+            let schema =
+                Schema::new(&spec.schema).map_err(|error| place.error(error, "check the names of its skills"))?;
             tools.insert(spec.name.clone(), Tool { target, schema, access });
             specs.push(spec);
         }
@@ -106,7 +109,8 @@ impl Compiler<'_> {
         let agent = Agent {
             name: role.path.clone(),
             setup: setup.hash(),
-            visible_bytes: (setup.skill.len() + output_bytes) as u64 + visible.iter().map(|spec| spec.bytes()).sum::<u64>(),
+            visible_bytes: (setup.skill.len() + output_bytes) as u64
+                + visible.iter().map(|spec| spec.bytes()).sum::<u64>(),
             deferred_bytes: deferred.iter().map(|spec| (spec.name.clone(), spec.bytes())).collect(),
             tools,
             require,
@@ -120,14 +124,22 @@ impl Compiler<'_> {
     }
 
     /// Defers all but the pinned and the required tools if there are too many, and gives who searches them then.
-    fn defer(&self, role: &Role, file: &ToolsFile, specs: &mut [ToolSpec], require: &[String]) -> Result<Option<Search>, Error> {
+    fn defer(
+        &self,
+        role: &Role,
+        file: &ToolsFile,
+        specs: &mut [ToolSpec],
+        require: &[String],
+    ) -> Result<Option<Search>, Error> {
         let mut pinned: BTreeSet<_> = require.iter().map(String::as_str).collect();
         for pattern in &file.pin {
             let place = role.place(&self.job.source).at("tools").at("pin");
             pinned.extend(self.catalog.matching(pattern, &place)?.into_iter().map(|tool| tool.name.as_str()));
         }
         let small_window = role.file.limits.context_tokens.map(|window| u64::from(window.get()) / 3);
-        let most_tokens = file.defer_above_tokens.unwrap_or(small_window.map_or(DEFER_ABOVE_TOKENS, |share| share.min(DEFER_ABOVE_TOKENS)));
+        let most_tokens = file
+            .defer_above_tokens
+            .unwrap_or(small_window.map_or(DEFER_ABOVE_TOKENS, |share| share.min(DEFER_ABOVE_TOKENS)));
         let tokens = specs.iter().map(ToolSpec::bytes).sum::<u64>() / DEFINITION_BYTES_PER_TOKEN;
         if specs.len() > file.defer_above_tools.unwrap_or(DEFER_ABOVE_TOOLS) || tokens > most_tokens {
             specs.iter_mut().for_each(|spec| spec.deferred = !pinned.contains(spec.name.as_str()));

@@ -147,7 +147,7 @@ pub(crate) fn check_undoable(log: &Log<'_>, job: &Job, item: &ItemRow) -> Result
     let has_undo = |entry: &&Entry| {
         let target = &entry.draft.key.target;
         let mut writes = job.role.all().into_iter().flat_map(|role| &role.file.tools).flat_map(|tools| &tools.write);
- writes.any(|(name, write)| write.undo.is_some() && (*name == target.tool || *name == target.to_string()))
+        writes.any(|(name, write)| write.undo.is_some() && (*name == target.tool || *name == target.to_string()))
     };
     if made.iter().any(has_undo) {
         return Ok(());

@@ -89,7 +89,13 @@ fn said(text: &str) -> Option<String> {
 impl Line {
     /// Tells `event`, given the item's state before it and the ledger's draft of the write that it concerns, if any.
     pub(crate) fn of(run: &str, item: &str, agent: &str, state: &State, event: &Event, draft: Option<&Draft>) -> Self {
-        let line = Self { run: run.to_owned(), item: item.to_owned(), agent: said(agent), turn: state.turn(), ..Self::default() };
+        let line = Self {
+            run: run.to_owned(),
+            item: item.to_owned(),
+            agent: said(agent),
+            turn: state.turn(),
+            ..Self::default()
+        };
         let of_call = |line: Self, number| match (draft, state.call(number)) {
             (Some(draft), _) => line.of_write(draft),
             (None, Some(call)) => line.of_call(&call.name, loosely(&call.args)),
@@ -100,7 +106,9 @@ impl Line {
                 Self { event: "started", text: said(format!("{prompt}\n\n{briefing}").trim_end()), ..line }
             }
             Event::Told { text, .. } => Self { event: "told", text: said(text), ..line },
-            Event::Called { call, by } => Self { event: "called", person: said(by), ..line.of_call(&call.name, loosely(&call.args)) },
+            Event::Called { call, by } => {
+                Self { event: "called", person: said(by), ..line.of_call(&call.name, loosely(&call.args)) }
+            }
             Event::Replied { reply, ms, .. } => line.reply(reply, *ms),
             Event::Overflowed { message, .. } => Self { event: "overflowed", detail: said(message), ..line },
             Event::Shortened(how) => line.shortening(how),

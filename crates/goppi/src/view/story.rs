@@ -87,6 +87,13 @@ pub(super) fn tell(
         _ => None,
     };
     let entry = write.map(|id| log.entry(id)).transpose()?.flatten();
-    let line = Line::of(&item.run_name, item.root_name(), item.agent(), state, event, entry.as_ref().map(|entry| &entry.draft));
+    let line = Line::of(
+        &item.run_name,
+        item.root_name(),
+        item.agent(),
+        state,
+        event,
+        entry.as_ref().map(|entry| &entry.draft),
+    );
     Ok(Line { entry: Some(stored.position), time: Some(time(stored.at)), ..line })
 }

@@ -14,6 +14,7 @@ async fn sent(spec: &str, setup: &Setup) -> Request {
 
 async fn sent_parameters(wire: Wire, schemas: &[Value]) -> Vec<Value> {
     let tool = |(nth, schema): (usize, &Value)| ToolSpec {
+        deferred: false,
         name: format!("tool_{nth}"),
         description: String::new(),
         schema: schema.clone(),

@@ -59,8 +59,8 @@ impl Client {
 
 pub fn weather() -> Setup {
     let schema = json!({ "type": "object", "properties": { "city": { "type": "string" } }, "required": ["city"] });
-    let tool = ToolSpec { name: "get_weather".into(), description: "Today's weather.".into(), schema };
-    Setup { skill: "Never guess.".into(), tools: vec![tool], output: None }
+    let tool = ToolSpec { deferred: false, name: "get_weather".into(), description: "Today's weather.".into(), schema };
+    Setup { search: None, skill: "Never guess.".into(), tools: vec![tool], output: None }
 }
 
 pub fn user(text: &str) -> Message {
@@ -70,7 +70,13 @@ pub fn user(text: &str) -> Message {
 /// A prompt, `reply` as it comes back from a store, and `text` as the result of each of its calls.
 pub fn one_round(reply: &Reply, text: &str) -> Vec<Message> {
     let stored = serde_json::from_str(&serde_json::to_string(reply).unwrap()).unwrap();
-    let result = |id: &String| ToolResult { call_id: id.clone(), text: text.into(), images: vec![], is_error: false };
+    let result = |id: &String| ToolResult {
+        found: Vec::new(),
+        call_id: id.clone(),
+        text: text.into(),
+        images: vec![],
+        is_error: false,
+    };
     let results = reply.calls.iter().map(|call| result(&call.id)).collect();
     vec![user("서울"), Message::Assistant(stored), Message::Results(results)]
 }
