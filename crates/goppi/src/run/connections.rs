@@ -199,8 +199,14 @@ fn open_models(
         }
         other => other.into(),
     };
-    let model =
-        shared.map_or_else(|| Model::new(spec, provider, &job.vars, notify).map(Arc::new).map_err(blame), Ok)?;
+    let model = shared.map_or_else(
+        || {
+            Model::new(spec, &ProviderConfig { job_dir: job.dir.clone(), ..provider.clone() }, &job.vars, notify)
+                .map(Arc::new)
+                .map_err(blame)
+        },
+        Ok,
+    )?;
     models.insert(role.path.clone(), Arc::clone(&model));
     for child in &role.agents {
         let child_spec = child.file.model.as_deref().unwrap_or(spec);
