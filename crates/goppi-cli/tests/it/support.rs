@@ -41,7 +41,8 @@ impl Job {
         let homes = ["HOME", "USERPROFILE", "LOCALAPPDATA", "HF_HOME"].map(|name| (name, home.clone()));
         let services =
             ["OPEN_METEO_BASE_URL", "OPEN_METEO_GEOCODING_URL", "HF_ENDPOINT"].map(|name| (name, provider.url()));
-        let env = needed.into_iter().flatten().chain(homes).chain(services).chain(provider.env());
+        let no_download = [("GOPPI_EMBEDDING_MODEL", "none".to_owned())];
+        let env = needed.into_iter().flatten().chain(homes).chain(services).chain(no_download).chain(provider.env());
         let job = Self { env: env.map(|(name, value)| (name.to_owned(), value)).collect(), provider, root };
         [job.dir(), home.into()].iter().for_each(|folder| fs::create_dir(folder).unwrap());
         job

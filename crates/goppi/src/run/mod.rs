@@ -1,5 +1,6 @@
 //! Running a job: over its plan, on a single question, or to undo an item. All three use the one driver.
 
+mod asking;
 mod assistant;
 mod budget;
 mod connections;
