@@ -43,7 +43,8 @@ CREATE INDEX items_in_order ON items (run, position) WHERE position IS NOT NULL;
 CREATE INDEX items_by_root ON items (root) WHERE root IS NOT NULL;
 CREATE INDEX items_to_wake ON items (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX items_running ON items (driver) WHERE status = 'running';
-CREATE INDEX items_failed ON items (run, reason) WHERE reason != 'completed';
+CREATE INDEX items_failed ON items (run, reason, position) WHERE reason != 'completed';
+CREATE INDEX items_held ON items (run, status, position) WHERE status = 'waiting' OR status = 'failed';
 
 CREATE TABLE tallies (run INTEGER, status TEXT, count INTEGER NOT NULL, PRIMARY KEY (run, status)) WITHOUT ROWID;
 CREATE TRIGGER tally_new AFTER INSERT ON items WHEN new.position IS NOT NULL BEGIN
@@ -53,6 +54,25 @@ CREATE TRIGGER tally_moved AFTER UPDATE OF status, position ON items
 WHEN old.status != new.status OR (old.position IS NULL) != (new.position IS NULL) BEGIN
     UPDATE tallies SET count = count - 1 WHERE run = old.run AND status = old.status AND old.position IS NOT NULL;
     UPDATE tallies SET count = count + 1 WHERE run = new.run AND status = new.status AND new.position IS NOT NULL;
+END;
+
+-- How many items of a run's plan have failed for each reason.
+CREATE TABLE causes (run INTEGER, reason TEXT, count INTEGER NOT NULL, PRIMARY KEY (run, reason)) WITHOUT ROWID;
+CREATE TRIGGER cause_moved AFTER UPDATE OF status, reason, position ON items
+WHEN old.status = 'failed' OR new.status = 'failed' BEGIN
+    UPDATE causes SET count = count - 1
+    WHERE run = old.run AND reason = old.reason AND old.status = 'failed' AND old.position IS NOT NULL;
+    INSERT INTO causes SELECT new.run, new.reason, 1 WHERE new.status = 'failed' AND new.position IS NOT NULL
+    ON CONFLICT DO UPDATE SET count = count + 1;
+END;
+
+-- For charts: how far a run had come, at most once in each second of its work.
+CREATE TABLE milestones (
+    run INTEGER, worked_ms INTEGER, finished INTEGER NOT NULL, entry INTEGER NOT NULL, PRIMARY KEY (run, worked_ms)
+) WITHOUT ROWID;
+CREATE TRIGGER milestone_passed AFTER UPDATE OF worked_ms ON runs WHEN new.worked_ms / 1000 > old.worked_ms / 1000 BEGIN
+    INSERT INTO milestones SELECT new.id, new.worked_ms, total(count), (SELECT coalesce(max(id), 0) FROM events)
+    FROM tallies WHERE run = new.id AND status IN ('completed', 'failed');
 END;
 
 -- Whose each report file is, by its path as a file system that ignores case sees it.
@@ -92,6 +112,19 @@ CREATE INDEX writes_by_key ON writes (server, tool, key);
 CREATE INDEX writes_by_root ON writes (root);
 CREATE INDEX writes_by_question ON writes (question) WHERE question IS NOT NULL;
 CREATE INDEX writes_open ON writes (status) WHERE status IN ('proposed', 'in_doubt', 'sending');
+CREATE INDEX writes_settled ON writes (entry ->> 'since')
+WHERE question IS NOT NULL AND status != 'proposed' AND status != 'in_doubt';
+
+-- How many writes wait for a person.
+CREATE TABLE open_writes (status TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO open_writes VALUES ('proposed', 0), ('in_doubt', 0);
+CREATE TRIGGER write_new AFTER INSERT ON writes BEGIN
+    UPDATE open_writes SET count = count + 1 WHERE status = new.status;
+END;
+CREATE TRIGGER write_moved AFTER UPDATE OF status ON writes BEGIN
+    UPDATE open_writes SET count = count - (status = old.status) + (status = new.status)
+    WHERE status = old.status OR status = new.status;
+END;
 
 CREATE TABLE totals (
     run INTEGER, server TEXT, tool TEXT, count INTEGER NOT NULL, amount REAL NOT NULL,
