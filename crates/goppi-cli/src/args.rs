@@ -82,6 +82,18 @@ pub enum Command {
     },
     /// Run the job's agent once, and print its answer
     Ask(Ask),
+    /// List the tools of the job, or of one server with no job
+    Tools(Tools),
+    /// Call one tool by hand; in a job, a write goes through the ledger
+    #[command(
+        after_help = "Exit codes: 0 a result, 1 the tool's error, 2 the operator must act, 3 a write waits for a person."
+    )]
+    Call(Call),
+    /// Log in to one of the job's servers, with a browser
+    Login {
+        /// Its name in goppi.toml
+        server: String,
+    },
     /// Run one of the bundled MCP servers
     Serve(Serve),
     /// Print the JSON Schema of goppi.toml
@@ -97,6 +109,67 @@ pub enum Command {
 pub struct Init {
     /// What to start from; a folder with plan.json and skills/SKILL.md is adopted as it is
     pub template: Option<Template>,
+    /// Import the MCP servers of Claude, Cursor, VS Code or LangChain; each is started once, to list its tools
+    #[arg(long, value_name = "FILE", conflicts_with = "template")]
+    pub from: Option<PathBuf>,
+}
+
+/// A server that is used with no job.
+#[derive(Args)]
+#[command(next_help_heading = "With no job")]
+pub struct Lone {
+    /// The server's address
+    #[arg(long, conflicts_with = "command")]
+    pub url: Option<String>,
+    /// A header for that address; may be given several times
+    #[arg(long, short = 'H', value_name = "NAME: VALUE")]
+    pub header: Vec<String>,
+    /// A variable for the command, or just the name of one of yours; may be given several times
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<String>,
+    /// The command line that starts the server
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Tools {
+    /// The address of a server, in place of the job
+    #[arg(value_name = "URL", conflicts_with_all = ["url", "command"])]
+    pub address: Option<String>,
+    /// Rank the allowed tools, best first; - reads a query per line from standard input
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub search: Option<String>,
+    /// Show at most N tools of a ranking
+    #[arg(long, value_name = "N", default_value_t = 20, requires = "search")]
+    pub limit: usize,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub lone: Lone,
+}
+
+#[derive(Args)]
+pub struct Call {
+    /// Its name, or SERVER.NAME
+    pub tool: String,
+    /// Its arguments, as an object; - reads them from standard input
+    #[arg(value_name = "JSON")]
+    pub arguments: Option<String>,
+    /// Stay until a write that waits has been decided by another command, and then send it
+    #[arg(long, conflicts_with_all = ["url", "command"])]
+    pub wait: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub person: Person,
+    #[command(flatten)]
+    pub lone: Lone,
+    /// How long the tool may take; the default is 60s
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "With no job")]
+    pub timeout: Option<std::time::Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

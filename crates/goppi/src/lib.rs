@@ -26,10 +26,10 @@ pub use goppi_core::{
     ledger::{Decision, Status as WriteState},
 };
 pub use items::normal_name;
-pub use job::{JOB_FILE, Job, with_dotenv};
+pub use job::{Import, Imported, JOB_FILE, Job, ServerList, Variable, with_dotenv};
 pub use run::{Approver, Assistant, Options, Outcome, Progress, Summary, Watcher, ask, call, run, undo};
 pub use store::{Break, Counts, STATE_DIR, Spending, StoreError, Verified, state_dir};
 pub use tokio_util::sync::CancellationToken;
-pub use tools::Function;
+pub use tools::{Function, Listing, LoneServer, ToolInfo, ToolSearch};
 pub use vars::Vars;
 pub use view::{Approval, Failure, Line, Records, Status, Story, Write};

@@ -7,12 +7,13 @@ use std::{
 };
 
 use anyhow::Result;
-use goppi::JOB_FILE;
+use goppi::{Import, Imported, JOB_FILE, Vars};
 
+use super::tools::or_interrupted;
 use crate::{
     args::{Init, Template},
-    exit::refuse,
-    text::{command, note},
+    exit::{Exit, refuse},
+    text::{command, counted, id_argument, indented, note, one_line},
 };
 
 /// The files of a template. The job file comes last, so that an interrupted `init` can be run again.
@@ -29,7 +30,7 @@ const WEATHER: Files = template!("weather": "plan.json", "skills/SKILL.md", "gop
 const BLANK: Files = template!("blank": "items.txt", "skills/SKILL.md", "goppi.toml");
 const ADOPTED: Files = template!("adopted": "goppi.toml");
 
-pub fn init(dir: &Path, args: &Init) -> Result<()> {
+pub async fn init(dir: &Path, args: &Init) -> Result<Exit> {
     if dir.join(JOB_FILE).exists() {
         return Err(refuse(
             format!("there is a {JOB_FILE} here already"),
@@ -37,22 +38,67 @@ pub fn init(dir: &Path, args: &Init) -> Result<()> {
         ));
     }
     let is_scripts_folder = ["plan.json", "skills/SKILL.md"].iter().all(|name| dir.join(name).is_file());
+    if let Some(list) = &args.from {
+        return or_interrupted(import(dir, list, if is_scripts_folder { ADOPTED } else { BLANK })).await;
+    }
     let files = match args.template {
         Some(Template::Weather) => WEATHER,
         None | Some(Template::Blank) if is_scripts_folder => ADOPTED,
         None | Some(Template::Orders) => ORDERS,
         Some(Template::Blank) => BLANK,
     };
-    for (name, content) in files {
-        let content = if files == ADOPTED { adopted(dir, content)? } else { (*content).to_owned() };
-        let is_new = create(&dir.join(name), &content)?;
-        note(format!("{} {name}", if is_new { "wrote" } else { "kept your" }));
-    }
+    write(dir, files, |job_file| if files == ADOPTED { adopted(dir, job_file) } else { Ok(job_file.to_owned()) })?;
     if files == ADOPTED {
         note("It uses your plan.json and skills/SKILL.md. Check its `prompt` and its [tools].");
     }
     note(format!("Next: `{}`", command(dir, "run")));
+    Ok(Exit::Done)
+}
+
+fn write(dir: &Path, files: Files, job_file: impl Fn(&str) -> Result<String>) -> Result<()> {
+    for (name, content) in files {
+        let content = if *name == JOB_FILE { job_file(content)? } else { (*content).to_owned() };
+        let is_new = create(&dir.join(name), &content)?;
+        note(format!("{} {name}", if is_new { "wrote" } else { "kept your" }));
+    }
     Ok(())
+}
+
+/// The template's job, with the servers of `list` in place of its own.
+async fn import(dir: &Path, list: &Path, files: Files) -> Result<Exit> {
+    let list = goppi::ServerList::read(list, dir)?;
+    // The servers are started in it.
+    fs::create_dir_all(dir).map_err(|cause| goppi::Error::File { action: "create", path: dir.to_owned(), cause })?;
+    note("Starting the servers, to list their tools.");
+    let import = Import::of(&list, &Vars::from_process()).await?;
+    for (name, outcome) in &import.servers {
+        note(format!("{}: {}", one_line(name), tell(outcome, name, dir)));
+    }
+    import.notices.iter().for_each(|notice| note(one_line(notice)));
+    write(dir, files, |template| {
+        let head = template.split_inclusive('\n').take_while(|line| !line.contains("[servers."));
+        Ok(head.collect::<String>() + &import.tables)
+    })?;
+    if !import.variables.is_empty() {
+        note(format!("No secret is in {JOB_FILE}. Set these, or write them as NAME='value' in .env beside it:"));
+        import.variables.iter().for_each(|it| note(format!("  {}: {}", it.name, one_line(&it.meaning))));
+    }
+    note(format!("Next: check `prompt`, `items` and [tools] in {JOB_FILE}, then `{}`", command(dir, "tools")));
+    Ok(Exit::Done)
+}
+
+fn tell(outcome: &Imported, name: &str, dir: &Path) -> String {
+    match outcome {
+        Imported::Drafted { reads, writes } => {
+            format!("{} and {}", counted(*reads as u64, "read"), counted(*writes as u64, "write"))
+        }
+        Imported::NeedsVariables(names) => format!("imported; add its tools once you have set {}", names.join(", ")),
+        Imported::NeedsLogin => {
+            format!("imported; add its tools after `{}`", command(dir, &format!("login {}", id_argument(name))))
+        }
+        Imported::Down(reason) => format!("did not start, so it is commented out\n{}", indented(reason, "    ")),
+        Imported::Skipped(reason) => format!("not imported: {reason}"),
+    }
 }
 
 /// A script that names no MCP server gets the bundled weather server in its place.

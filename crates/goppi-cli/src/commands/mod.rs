@@ -5,6 +5,7 @@ mod init;
 mod look;
 mod run;
 mod serve;
+mod tools;
 
 use anyhow::Result;
 use clap::CommandFactory;
@@ -21,9 +22,11 @@ pub async fn dispatch(Cli { dir, command }: Cli) -> Result<Exit> {
         Command::Run(args) => return run::run(&dir, args).await,
         Command::Ask(args) => return run::ask(&dir, args).await,
         Command::Undo(args) => return run::undo(&dir, args).await,
+        Command::Init(args) => return init::init(&dir, &args).await,
+        Command::Tools(args) => return tools::list(&dir, args).await,
+        Command::Call(args) => return tools::call(&dir, args).await,
         Command::Audit { verify: true, head, json } => return look::verify(&dir, head.as_deref(), json),
         Command::Audit { .. } => look::audit(&dir)?,
-        Command::Init(args) => init::init(&dir, &args)?,
         Command::Status { view } => look::status(&dir, &view)?,
         Command::Show { id, view } => look::show(&dir, &id, &view)?,
         Command::Approvals { filter, json } => decide::list(&dir, &filter, json)?,
@@ -38,6 +41,7 @@ pub async fn dispatch(Cli { dir, command }: Cli) -> Result<Exit> {
             decide::decide(&dir, &args.choice, &decision)?;
         }
         Command::Serve(args) => serve::serve(&dir, args).await?,
+        Command::Login { server } => tools::login(&dir, &server).await?,
         Command::Schema => print_json(&Job::schema())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

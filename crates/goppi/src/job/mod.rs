@@ -1,6 +1,8 @@
 //! A job: `goppi.toml` and the files that it names, read and checked before anything runs.
 
 pub(crate) mod file;
+mod import;
+mod login;
 mod role;
 pub(crate) mod skills;
 mod source;
@@ -10,6 +12,7 @@ use std::path::{Component, Path, PathBuf};
 use goppi_core::expr::{ExprError, Template};
 use serde_json::Value;
 
+pub use self::import::{Import, Imported, ServerList, Variable};
 use self::{file::JobFile, source::Unset};
 pub(crate) use self::{
     role::Role,

@@ -23,6 +23,7 @@ pub use error::{CallError, ConnectError};
 pub use input::{Asking, InputAnswer, InputRequest, Progress};
 pub use oauth::login;
 pub use output::ToolOutput;
+pub(crate) use secrets::names_a_secret;
 pub use server::{Server, ToolCall};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -5,6 +5,8 @@ mod catalog;
 mod draft;
 mod function;
 mod grant;
+mod listing;
+mod lone;
 mod roster;
 mod write_rule;
 
@@ -13,11 +15,15 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use goppi_core::{Args, Target, ToolFault, ToolReply};
 
-pub use self::function::Function;
 pub(crate) use self::{
     catalog::{Catalog, Listed},
     grant::Grant,
     roster::Roster,
+};
+pub use self::{
+    function::Function,
+    listing::{Listing, ToolInfo, ToolSearch},
+    lone::LoneServer,
 };
 use crate::{
     Error, Job,
