@@ -38,7 +38,7 @@ for provider in openai openai-chat anthropic ollama; do
     copy_example weather "$provider"
     # This model is too weak in Korean for the example's own skill and prompt.
     cp "$root/suites/ollama/SKILL.md" "$provider/skills/SKILL.md"
-    sed -i 's/^prompt .*/prompt = "What is the weather in {{ item }} now?"/' "$provider/goppi.toml"
+    sed -i 's/^prompt .*/prompt = "What is the exact temperature in {{ item }} now?"/' "$provider/goppi.toml"
     # Ollama answers one request at a time, and the wait for it would count against an item's timeout.
     sed -i 's/^\[limits\]/&\nconcurrency = 1/' "$provider/goppi.toml"
     cities=("${city_of[$provider]}")
