@@ -94,7 +94,7 @@ pub enum Command {
         /// Its name in goppi.toml
         server: String,
     },
-    /// Run one of the bundled MCP servers
+    /// Run one of the bundled MCP servers, or serve the job's agent as a tool
     Serve(Serve),
     /// Print the JSON Schema of goppi.toml
     Schema,
@@ -316,9 +316,15 @@ pub struct Undo {
 #[derive(Args)]
 pub struct Serve {
     /// The server
-    #[arg(value_parser = goppi_servers::Builtin::ALL.map(goppi_servers::Builtin::name))]
+    #[arg(value_parser = crate::commands::serve::names())]
     pub server: String,
     /// Serve Streamable HTTP on a port or HOST:PORT instead of stdio; off loopback, set GOPPI_TOKEN
     #[arg(long, value_name = "ADDR")]
     pub http: Option<String>,
+    /// For the agent: use this model in place of the job's
+    #[arg(long)]
+    pub model: Option<String>,
+    /// For the agent: log each model call and tool call
+    #[arg(short, long)]
+    pub verbose: bool,
 }

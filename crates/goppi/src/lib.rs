@@ -27,7 +27,7 @@ pub use goppi_core::{
 };
 pub use items::normal_name;
 pub use job::{Import, Imported, JOB_FILE, Job, ServerList, Variable, with_dotenv};
-pub use run::{Approver, Assistant, Options, Outcome, Progress, Summary, Watcher, ask, call, run, undo};
+pub use run::{AgentServer, Approver, Assistant, Options, Outcome, Progress, Summary, Watcher, ask, call, run, undo};
 pub use store::{Break, Counts, STATE_DIR, Spending, StoreError, Verified, state_dir};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::{Function, Listing, LoneServer, ToolInfo, ToolSearch};

@@ -4,7 +4,7 @@ pub mod decide;
 mod init;
 mod look;
 mod run;
-mod serve;
+pub mod serve;
 mod tools;
 
 use anyhow::Result;

@@ -104,6 +104,14 @@ fn split(text: &str) -> (FrontMatter, &str) {
     parts.unwrap_or((FrontMatter::default(), text))
 }
 
+/// What the text of a skill says that it is for: its `description`, or else its first two lines.
+pub(crate) fn describe(text: &str) -> String {
+    let (matter, body) = split(text);
+    let lines = body.lines().map(|line| line.trim_start_matches('#').trim()).filter(|line| !line.is_empty());
+    let description = matter.description.unwrap_or_else(|| lines.take(2).collect::<Vec<_>>().join(". "));
+    description.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(LONGEST_DESCRIPTION).collect()
+}
+
 impl Skill {
     fn read(folder: &Path) -> Result<Self, Error> {
         let text = files::read_text(&folder.join(FILE))?;
@@ -111,17 +119,7 @@ impl Skill {
         let (matter, body) = split(&text);
         let name = matter.name.filter(|name| !name.trim().is_empty());
         let name = name.unwrap_or_else(|| folder.file_name().unwrap_or_default().to_string_lossy().into_owned());
-        let opening = || {
-            body.lines()
-                .map(|line| line.trim_start_matches('#').trim())
-                .filter(|line| !line.is_empty())
-                .take(2)
-                .collect::<Vec<_>>()
-                .join(". ")
-        };
-        let description = matter.description.unwrap_or_else(opening).split_whitespace().collect::<Vec<_>>().join(" ");
-        let description = description.chars().take(LONGEST_DESCRIPTION).collect();
-        Ok(Self { name: crate::normal_name(&name), description, body: body.to_owned(), folder })
+        Ok(Self { name: crate::normal_name(&name), description: describe(&text), body: body.to_owned(), folder })
     }
 
     /// Its instructions, and the names of its other files.

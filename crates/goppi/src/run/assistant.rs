@@ -1,10 +1,10 @@
 //! The job's agent outside its plan: single questions, chats, and a person's own tool calls. Each is an item like any
 //! other, with the job's limits, ledger and log, and all of this works while the job is running.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use goppi_core::{Args, Call, Event, ItemId, RunId};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::{
     Options, Outcome, Plan,
@@ -18,11 +18,14 @@ use crate::{
     view,
 };
 
-/// A job's agent, connected and ready. What it spends and writes counts as one run.
+const CHAT: &str = "chat";
+
+/// A job's agent, connected and ready. What its questions and calls spend and write counts as one run, and each
+/// chat as a run of its own.
 pub struct Assistant {
-    connections: Arc<Connections>,
+    pub(super) connections: Arc<Connections>,
     /// Its run, and how many items that has.
-    run: Mutex<Option<(RunId, String, u64)>>,
+    run: Arc<Mutex<Option<(RunId, String, u64)>>>,
     slots: Semaphore,
 }
 
@@ -39,24 +42,20 @@ impl Assistant {
         let slots = Semaphore::new(job.file.limits.concurrency());
         let opening = options.stop.run_until_cancelled(Connections::open(job, options, store, needs));
         let connections = opening.await.ok_or_else(|| Error::request("stopped before anything was asked", ""))??;
-        Ok(Self { connections: Arc::new(connections), run: Mutex::default(), slots })
+        Ok(Self { connections: Arc::new(connections), run: Arc::default(), slots })
     }
 
     /// Runs the agent once, on `text` in place of an item's prompt. The answer is in the story.
     pub async fn ask(&self, text: &str, options: &Options) -> Result<(Outcome, Story), Error> {
-        let item = self.add("ask", said(text)?, Vec::new()).await?;
+        let (item, _) = self.add("ask", said(text)?, Vec::new()).await?;
         self.drive(item, options).await
     }
 
     /// Says `text` in the chat with this [`Story::item`], or in a new one. If a write of that chat waits for a person,
     /// nothing is said, and the outcome is [`Outcome::Waiting`].
     pub async fn say(&self, chat: Option<&str>, text: &str, options: &Options) -> Result<(Outcome, Story), Error> {
-        let told = Event::Told {
-            text: said(text)?.to_owned(),
-            setup: self.connections.fresh_roster().await?.agent.setup.clone(),
-        };
-        let Some(chat) = chat else { return self.drive(self.add("chat", text, vec![told]).await?, options).await };
-        let item = self.find(chat).await?;
+        let Some(chat) = chat else { return self.resume(&self.begin_chat(text).await?, options).await };
+        let (told, item) = (self.told(text).await?, self.find(chat, false).await?);
         let is_open = move |log: &Log<'_>| {
             let is_open = |state| matches!(state, WriteState::Proposed | WriteState::Approved | WriteState::InDoubt);
             Ok(log.entries_of(item)?.iter().any(|entry| is_open(entry.status))
@@ -82,9 +81,24 @@ impl Assistant {
         self.drive(item, options).await
     }
 
+    /// Records the first message of a new chat, and gives the chat's id. [`resume`](Self::resume) has it answered.
+    pub async fn begin_chat(&self, text: &str) -> Result<String, Error> {
+        Ok(self.add(CHAT, text, vec![self.told(text).await?]).await?.1)
+    }
+
+    async fn told(&self, text: &str) -> Result<Event, Error> {
+        let text = said(text)?.to_owned();
+        Ok(Event::Told { text, setup: self.connections.fresh_roster().await?.agent.setup.clone() })
+    }
+
+    /// The agent's model, such as `ollama:qwen3`.
+    pub fn model(&self) -> &str {
+        self.connections.models.get("").map_or("", |model| model.spec())
+    }
+
     /// Goes on with a question or a chat that waited or was stopped. One that has finished is only told again.
     pub async fn resume(&self, id: &str, options: &Options) -> Result<(Outcome, Story), Error> {
-        self.drive(self.find(id).await?, options).await
+        self.drive(self.find(id, false).await?, options).await
     }
 
     /// The [`Story::item`] of the job's latest chat.
@@ -107,36 +121,43 @@ impl Assistant {
             ));
         }
         let call = Call { id: "by_hand".into(), name: name.clone(), args: serde_json::Value::Object(args).to_string() };
-        let item = self.add("call", tool, vec![Event::Called { call, by: by.to_owned() }]).await?;
+        let (item, _) = self.add("call", tool, vec![Event::Called { call, by: by.to_owned() }]).await?;
         self.drive(item, options).await
     }
 
     /// Adds an item such as `ask-3`; the next ones of this assistant are `ask-3.2` and so on.
-    async fn add(&self, kind: &'static str, input: &str, events: Vec<Event>) -> Result<ItemId, Error> {
-        let mut run = self.run.lock().await;
-        let (earlier, input) = (run.clone(), input.into());
+    pub(super) async fn add(
+        &self,
+        kind: &'static str,
+        input: &str,
+        events: Vec<Event>,
+    ) -> Result<(ItemId, String), Error> {
+        let (runs, input) = (Arc::clone(&self.run), input.into());
         let added = self.connections.writer.run(false, move |log| {
-            let (id, name, count) = match earlier {
+            // Counted on the store's thread, so that a caller who gives up meanwhile leaves no name to be used twice.
+            let (mut shared, mut own) = (runs.lock().unwrap_or_else(PoisonError::into_inner), None);
+            let run = if kind == CHAT { &mut own } else { &mut *shared };
+            let (id, name, count) = match run.take() {
                 Some((id, name, count)) => (id, name, count + 1),
                 None => log.unused_run_name(kind).and_then(|name| Ok((log.enter_run(&name, false)?, name, 1)))?,
             };
-            let item = log.add_item(id, &if count == 1 { name.clone() } else { format!("{name}.{count}") }, &input)?;
+            let item_name = if count == 1 { name.clone() } else { format!("{name}.{count}") };
+            *run = Some((id, name, count));
+            let item = log.add_item(id, &item_name, &input)?;
             log.append(item, &events)?;
-            Ok((item, (id, name, count)))
+            Ok((item, item_name))
         });
-        let (item, now) = added.await?;
-        *run = Some(now);
-        Ok(item)
+        Ok(added.await?)
     }
 
-    async fn find(&self, id: &str) -> Result<ItemId, Error> {
+    pub(super) async fn find(&self, id: &str, may_be_running: bool) -> Result<ItemId, Error> {
         let name = crate::normal_name(id);
         let found = self
             .connections
             .writer
             .run(false, move |log| log.find_item_in_any_run(&name)?.map(|item| log.item(item)).transpose());
         match found.await?.filter(|item| !item.is_planned && item.agent().is_empty()) {
-            Some(item) if item.status == "running" => {
+            Some(item) if item.status == "running" && !may_be_running => {
                 Err(Error::request(format!("{id} is being worked on"), "try again in a moment"))
             }
             Some(item) => Ok(item.id),
@@ -144,13 +165,20 @@ impl Assistant {
         }
     }
 
-    async fn drive(&self, item: ItemId, options: &Options) -> Result<(Outcome, Story), Error> {
-        let (writer, _slot) = (&self.connections.writer, self.slots.acquire().await);
+    pub(super) async fn drive(&self, item: ItemId, options: &Options) -> Result<(Outcome, Story), Error> {
+        let (writer, _slot) = (&self.connections.writer, options.stop.run_until_cancelled(self.slots.acquire()).await);
         let row = writer.run(false, move |log| log.reserve(item).and_then(|()| log.item(item))).await?;
         let plan = Plan::by_hand(row.run, row.run_name, Queue::single(row.run, item));
         let sat = drive_all(&Arc::new(Session::new(&self.connections, options)), &plan).await;
-        let story = writer.run(false, move |log| log.let_go(item).and_then(|()| view::story(log, item))).await;
-        let (sitting, story) = (sat?, story?);
+        let is_stopped = options.stop.is_cancelled();
+        let story = writer.run(false, move |log| {
+            if is_stopped {
+                log.keep_asleep(item)?;
+            }
+            log.let_go(item).and_then(|()| view::story(log, item))
+        });
+        let (story, sitting) = (story.await, sat?);
+        let story = story?;
         let outcome = match story.status.as_str() {
             "completed" => Outcome::Completed,
             "failed" => Outcome::Failed,

@@ -1,5 +1,6 @@
 //! Running a job: over its plan, on a single question, or to undo an item. All three use the one driver.
 
+mod agent_server;
 mod asking;
 mod assistant;
 mod budget;
@@ -22,6 +23,7 @@ use goppi_core::RunId;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
+    agent_server::AgentServer,
     assistant::{Assistant, ask, call},
     options::{Approver, Options, Outcome, Progress, Summary, Watcher},
     undo::undo,

@@ -98,6 +98,13 @@ pub enum Progress<'a> {
         /// The new words.
         text: &'a str,
     },
+    /// A server has asked for input, and its call has to stay open until a person answers.
+    Held {
+        /// The item.
+        item: &'a str,
+        /// The question's [`Approval::id`].
+        id: &'a str,
+    },
     /// A dry run came to a write.
     Rehearsed {
         /// The item.

@@ -158,6 +158,12 @@ impl Log<'_> {
         .map(drop)
     }
 
+    /// Keeps a later run from taking up a reserved item that was stopped.
+    pub fn keep_asleep(&self, item: ItemId) -> Result<()> {
+        self.execute("UPDATE items SET wake_at = NULL WHERE id = ? AND driver IS ?", params![item, self.driver])
+            .map(drop)
+    }
+
     /// Ends a reservation, so that a run can go on with the item once a person has decided.
     pub fn let_go(&self, item: ItemId) -> Result<()> {
         let sql = "UPDATE items SET driver = NULL, status = iif(status = 'running', 'pending', status) WHERE id = ? AND driver IS ?";

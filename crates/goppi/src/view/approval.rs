@@ -1,7 +1,7 @@
 //! The writes that wait for a person, with what a person needs in order to decide.
 
 use goppi_core::{
-    Args,
+    Args, ItemId,
     ledger::{Decision, Entry, Refusal, Status},
 };
 use serde::Serialize;
@@ -103,6 +103,11 @@ pub(super) fn of(log: &Log<'_>, entry: &Entry) -> Result<Approval, StoreError> {
         undo,
         since,
     })
+}
+
+/// What an item waits for.
+pub(crate) fn awaited_by(log: &Log<'_>, root: ItemId) -> Result<Vec<Approval>, StoreError> {
+    log.awaited_by(root)?.iter().map(|entry| of(log, entry)).collect()
 }
 
 /// The question with this name, if it is still open.

@@ -18,7 +18,7 @@ pub use self::{
     story::Story,
 };
 pub(crate) use self::{
-    approval::{check_undoable, decide, open_approval},
+    approval::{awaited_by, check_undoable, decide, open_approval},
     mask::Mask,
     status::status,
     story::story,
