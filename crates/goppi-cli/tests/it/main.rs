@@ -2,8 +2,21 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
+mod agent_loop;
+mod approvals;
+mod audit;
+mod bad_input;
 mod by_hand;
+mod doubt;
 mod first_run;
 mod import;
+mod items;
 mod real_tools;
+mod refunds;
+mod shop;
+mod stopping;
 mod support;
+#[cfg(unix)]
+mod terminal;
+mod undo;
+mod write_rules;

@@ -6,7 +6,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     fs::{self, File},
-    io::Write,
+    io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::Arc,
@@ -53,6 +53,11 @@ impl Job {
         let job = Self::empty(script);
         job.write("goppi.toml", toml);
         job
+    }
+
+    /// A folder with this `goppi.toml`, to which `server` is added as `[servers.main]`.
+    pub fn served(toml: &str, server: &ToolServer, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::new(&format!("{toml}\n[servers.main]\n{}", server.toml()), script)
     }
 
     /// A copy of `examples/NAME`.
@@ -136,6 +141,17 @@ impl Job {
         self.goppi("status --json").exits(0).json()
     }
 
+    /// Kills `goppi run -v` once it has told of `steps` steps and `then` has passed. Gives whether it was still at work.
+    pub fn kill_run_after(&self, steps: usize, then: Duration) -> bool {
+        let mut command = self.command("run -v");
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let told = lines.by_ref().filter(|line| line.starts_with('[')).take(steps).count();
+        sleep(then);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        told == steps
+    }
+
     /// How many items are `pending`, `running`, `waiting`, `completed` or `failed`.
     #[track_caller]
     pub fn count(&self, state: &str) -> u64 {
@@ -163,12 +179,22 @@ impl Job {
         self.audit().into_iter().filter(|line| line["event"] == event).collect()
     }
 
+    /// The prompt of each request to the model, from the `skipped`th on, sorted.
+    pub fn prompts_after(&self, skipped: usize) -> Vec<String> {
+        let mut prompts: Vec<_> = self.provider.requests().into_iter().skip(skipped).map(|it| it.prompt).collect();
+        prompts.sort();
+        prompts
+    }
+
     /// The tool results in the latest request to the model.
     #[track_caller]
     pub fn last_results(&self) -> Vec<String> {
         self.provider.requests().pop().expect("a request to the model").results
     }
 }
+
+/// Ends a job file that is run often: without it, most of a debug build's start goes to reading the price table.
+pub const PRICES: &str = "\n[provider]\nprices = { input = 1, output = 1 }\n";
 
 /// The binary under test.
 pub const GOPPI: &str = env!("CARGO_BIN_EXE_goppi");
@@ -190,8 +216,7 @@ impl Running {
 
     /// Writes to its standard input.
     pub fn input(mut self, text: &str) -> Self {
-        self.child.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
-        self.child.stdin.as_mut().unwrap().flush().unwrap();
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
         self
     }
 
@@ -348,11 +373,22 @@ pub fn calls_once(tool: &'static str) -> impl Fn(&Request) -> Reply + Send + Syn
     }
 }
 
+/// A model whose reply is the one numbered by how many tool results it has seen, and past those `Done.`
+pub fn in_turn(replies: impl Into<Vec<Reply>>) -> impl Fn(&Request) -> Reply + Send + Sync + 'static {
+    let replies = replies.into();
+    move |request| replies.get(request.results.len()).cloned().unwrap_or_else(|| Reply::text("Done."))
+}
+
 /// A server with one read, `lookup(id)`, which gives `Found ID.`
 pub fn lookup_server(dialect: Dialect) -> ToolServer {
     let schema = serde_json::json!({"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]});
     let lookup = Tool::new("lookup", |args| Ok(format!("Found {}.", args["id"].as_str().unwrap_or_default())));
     ToolServer::start(dialect, [lookup.schema(schema).reads()])
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in {text:?}");
 }
 
 /// The text in a field of a JSON object.

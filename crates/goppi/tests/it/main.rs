@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
+mod library;
 mod mcp_calls;
 mod mcp_children;
 mod mcp_faults;
