@@ -1,0 +1,199 @@
+//! `eval` and `replay`: whether the agent is good, and whether a change to the job file would have mattered.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use clap::Args;
+use console::{Alignment, pad_str};
+use goppi::{
+    Job, Options, Records,
+    eval::{Baseline, CaseResult, Comparison, Evaluation, PathCall, Rate, Settings},
+};
+
+use super::run::attended;
+use crate::{
+    args::View,
+    exit::{Exit, refuse},
+    narrate,
+    progress::{Detail, Display},
+    text::{brief, command, counted, dollars, duration, json, note, one_line, print, print_json},
+};
+
+const COLUMN: usize = 52;
+const DIFFERENCES_SHOWN: usize = 5;
+
+#[derive(Args)]
+pub struct Eval {
+    /// A JSON Lines file of cases
+    #[arg(required_unless_present = "from_run")]
+    cases: Option<PathBuf>,
+    /// Run each case K times
+    #[arg(long, value_name = "K", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: u32,
+    /// Use this model in place of the job's
+    #[arg(long)]
+    model: Option<String>,
+    /// Compare with a file from --save, or with an earlier evaluation by its name or as `last`
+    #[arg(long, value_name = "FILE|NAME")]
+    baseline: Option<String>,
+    /// Compare with the same cases on this model
+    #[arg(long, value_name = "MODEL", conflicts_with = "baseline")]
+    against: Option<String>,
+    /// The model that judges rubrics, in place of the job's
+    #[arg(long, value_name = "MODEL")]
+    judge: Option<String>,
+    /// The name to keep the evaluation under; with --from-run, the run
+    #[arg(long)]
+    name: Option<String>,
+    /// Also write the result as JSON to this file
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Also write the result as JUnit XML to this file
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Follow each model call and tool call
+    #[arg(short, long)]
+    verbose: bool,
+    /// Instead, turn the completed items of a run into cases, in a new file CASES or on stdout
+    #[arg(long, conflicts_with_all = ["model", "baseline", "against", "judge", "save", "junit"])]
+    from_run: bool,
+}
+
+pub async fn eval(dir: &Path, args: Eval) -> Result<Exit> {
+    let Some(cases) = args.cases.as_ref().filter(|_| !args.from_run) else {
+        return from_run(dir, args.name.as_deref(), args.cases.as_deref()).map(|()| Exit::Done);
+    };
+    let job = Job::load(dir)?;
+    let saved = args.baseline.as_deref().map(|name| saved(dir, name)).transpose()?;
+    let baseline = saved.map(|saved| Baseline::Saved(Box::new(saved))).or(args.against.map(Baseline::Model));
+    let display = Display::new(Detail::Trials, true);
+    let options = Options { model: args.model, name: args.name, follow: args.verbose, ..attended(&display) };
+    let evaluated = goppi::eval::evaluate(job, &here_or_in(dir, cases), Settings { repeat: args.repeat, baseline, judge: args.judge }, options).await;
+    display.close();
+    let Some(evaluation) = evaluated? else { return Ok(Exit::Interrupted) };
+    if args.json {
+        print_json(&evaluation)?;
+    } else {
+        tell(&evaluation).iter().try_for_each(print)?;
+    }
+    args.save.iter().try_for_each(|path| evaluation.save(path))?;
+    if let Some(path) = args.junit {
+        fs::write(&path, evaluation.junit()).map_err(|cause| goppi::Error::File { action: "write", path, cause })?;
+    }
+    note(format!("Kept as {}. After a change, add `--baseline last` to see what flipped.", evaluation.name));
+    Ok(if evaluation.failed > 0 { Exit::Failed } else { Exit::Done })
+}
+
+/// With `-C`, a file may be named from the job's folder or from the current one.
+fn here_or_in(dir: &Path, file: &Path) -> PathBuf {
+    Some(dir.join(file)).filter(|in_job| dir != Path::new(".") && in_job.exists()).unwrap_or_else(|| file.to_owned())
+}
+
+fn saved(dir: &Path, name: &str) -> Result<Evaluation> {
+    let (file, records) = (here_or_in(dir, name.as_ref()), Records::open(dir)?);
+    let last = records.evaluations().into_iter().next().filter(|_| name == "last");
+    Ok(if file.is_file() { Evaluation::load(&file) } else { records.evaluation(last.as_deref().unwrap_or(name)) }?)
+}
+
+fn from_run(dir: &Path, run: Option<&str>, file: Option<&Path>) -> Result<()> {
+    let mut records = Records::open(dir)?;
+    if records.status(run)?.items.completed == 0 {
+        return Err(refuse("the run has no completed item", format!("complete some with `{}`", command(dir, "run"))));
+    }
+    let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match file {
+        None => Box::new(io::stdout().lock()),
+        Some(path) => Box::new(File::create_new(path).map_err(|cause| match cause.kind() {
+            io::ErrorKind::AlreadyExists => refuse(format!("{} exists already", path.display()), "name a new file; cases are never overwritten"),
+            _ => goppi::Error::File { action: "write", path: path.to_owned(), cause }.into(),
+        })?),
+    });
+    let count = records.cases(run, |case| writeln!(out, "{}", json(&case.to_string())))?;
+    out.flush()?;
+    note(format!("{}. They hold the run's own data and tool results; read them before you share or trust them.", counted(count, "case")));
+    Ok(())
+}
+
+fn percent(rate: &Rate) -> String {
+    format!("{:.0}% (95% interval {:.0}–{:.0}%)", rate.value * 100.0, rate.low * 100.0, rate.high * 100.0)
+}
+
+fn price(cost_usd: Option<f64>) -> String {
+    cost_usd.map_or("unknown".into(), dollars)
+}
+
+fn tell(evaluation: &Evaluation) -> Vec<String> {
+    let mut lines: Vec<_> = evaluation.cases.iter().filter(|case| !case.passed).flat_map(failure).collect();
+    let Evaluation { passed, repeat, latency, .. } = evaluation;
+    let times = if *repeat > 1 { format!(" all {repeat} times") } else { String::new() };
+    lines.push(format!("{passed} of {} passed{times} on {}", counted(evaluation.cases.len() as u64, "case"), one_line(&evaluation.model)));
+    lines.push(format!("  pass@1   {}", percent(&evaluation.pass_at_1)));
+    lines.extend((*repeat > 1).then(|| format!("  pass^{repeat:<3} {}", percent(&evaluation.pass_hat_k))));
+    let judging = if evaluation.judge_cost_usd == Some(0.0) { String::new() } else { format!("; judging {}", price(evaluation.judge_cost_usd)) };
+    lines.push(format!("  cost     {}, {} a trial{judging}", price(evaluation.cost_usd), price(evaluation.cost_per_trial_usd())));
+    lines.push(format!("  latency  p50 {}, p95 {}", duration(latency.p50), duration(latency.p95)));
+    lines.extend(evaluation.comparison.iter().flat_map(comparison));
+    lines
+}
+
+/// The first trial that failed, with both paths side by side.
+fn failure(case: &CaseResult) -> Vec<String> {
+    let Some(trial) = case.trials.iter().find(|trial| !trial.passed) else { return Vec::new() };
+    let passes = if case.trials.len() > 1 { format!(", passed {} of {}", case.passes(), case.trials.len()) } else { String::new() };
+    let mut lines = vec![format!("FAIL {} (line {}{passes})", brief(&case.name, 100), case.line)];
+    lines.extend(trial.failures.iter().map(|failure| format!("  - {}", brief(failure, 400))));
+    let cell = |call: Option<&PathCall>, width| {
+        call.map_or("·".into(), |call| {
+            let agent = call.agent.as_ref().map(|agent| format!("{agent}: ")).unwrap_or_default();
+            let fault = call.outcome.filter(|outcome| outcome.failed()).map(|outcome| format!("[{outcome}] ")).unwrap_or_default();
+            let args = if call.args.is_empty() { String::new() } else { serde_json::Value::Object(call.args.clone()).to_string() };
+            brief(&format!("{fault}{agent}{} {args}", call.tool), width)
+        })
+    };
+    let row = |left: &str, right: &str| format!("    {} │ {right}", pad_str(left, COLUMN, Alignment::Left, Some("…")));
+    lines.extend((!trial.path.is_empty()).then(|| row("expected", "actual")));
+    lines.extend(trial.path.iter().map(|it| row(&cell(it.expected.as_ref(), COLUMN), &cell(it.actual.as_ref(), 100))));
+    lines.extend(trial.answer.iter().map(|answer| format!("    answer: {}", brief(answer, 300))));
+    lines.push(String::new());
+    lines
+}
+
+fn comparison(comparison: &Comparison) -> Vec<String> {
+    let Comparison { baseline, model, pass_at_1, cost_per_trial_usd, latency, regressed, fixed, unshared } = comparison;
+    let mut lines = vec![
+        format!("Against {} on {}: {} regressed, {} fixed", one_line(baseline), one_line(model), regressed.len(), fixed.len()),
+        format!("  there    pass@1 {}, {} a trial, p50 {}", percent(pass_at_1), price(*cost_per_trial_usd), duration(latency.p50)),
+    ];
+    for (word, flips) in [("regressed", regressed), ("fixed", fixed)] {
+        lines.extend(flips.iter().map(|it| format!("  {word}  {} ({:.0}% → {:.0}%)", brief(&it.case, 100), it.before * 100.0, it.after * 100.0)));
+    }
+    lines.extend((*unshared > 0).then(|| format!("  {} in only one of the two", counted(*unshared as u64, "case"))));
+    lines
+}
+
+pub fn replay(dir: &Path, id: Option<&str>, view: &View) -> Result<Exit> {
+    let replayed = goppi::replay(&Job::load_offline(dir)?, view.name.as_deref(), id)?;
+    if view.json {
+        print_json(&replayed)?;
+    } else {
+        for difference in replayed.differences.iter().take(DIFFERENCES_SHOWN) {
+            let recorded = &difference.recorded;
+            print(format!("{}, turn {} (entry {})", one_line(&recorded.item), recorded.turn, recorded.entry.unwrap_or_default()))?;
+            print(format!("  recorded  {}\n  today     {}\n", narrate::step(recorded, 200), narrate::step(&difference.today, 200)))?;
+        }
+        print(match replayed.differing {
+            0 => format!("Every decision is the same in {}.", counted(replayed.items, "item")),
+            differing => format!("{differing} of {} would go differently.", counted(replayed.items, "item")),
+        })?;
+    }
+    if replayed.model_input_changed {
+        note("note: the skill, the prompt or the tools on offer have changed too; only `goppi eval` shows what the model makes of that");
+    }
+    Ok(if replayed.differing > 0 { Exit::Failed } else { Exit::Done })
+}
