@@ -94,6 +94,15 @@ pub enum Command {
         /// Its name in goppi.toml
         server: String,
     },
+    /// Score the agent's calls and answers against cases; no write is sent
+    Eval(crate::commands::eval::Eval),
+    /// Check whether today's job file would decide anything differently, calling no model and no tool
+    Replay {
+        /// One item's id, in place of the whole run
+        id: Option<String>,
+        #[command(flatten)]
+        view: View,
+    },
     /// Run one of the bundled MCP servers, or serve the job's agent as a tool
     Serve(Serve),
     /// Print the JSON Schema of goppi.toml

@@ -92,6 +92,35 @@ pub fn status(status: &Status) -> Vec<String> {
     lines
 }
 
+/// Where the time and the money went.
+pub fn breakdown(breakdown: &goppi::Breakdown) -> Vec<String> {
+    const MOST_OF_A_KIND: usize = 8;
+    let mut lines = Vec::new();
+    for (kind, uses) in [("model", &breakdown.models), ("tool", &breakdown.tools), ("agent", &breakdown.agents)] {
+        lines.extend(uses.iter().take(MOST_OF_A_KIND).map(|it| {
+            let cost = if kind == "tool" {
+                String::new()
+            } else {
+                it.cost_usd.map_or("cost unknown".into(), crate::text::dollars)
+            };
+            let (name, calls) = (brief(&it.name, 44), counted(it.calls, "call"));
+            format!("  {kind:<7} {name:<44} {calls:>12} {:>10}  {cost}", duration(it.seconds)).trim_end().to_owned()
+        }));
+    }
+    let waits =
+        [("for rate limits", breakdown.throttled_seconds), ("for people", breakdown.waiting_for_people_seconds)];
+    lines.extend(
+        waits
+            .iter()
+            .filter(|(_, seconds)| *seconds >= 0.001)
+            .map(|(what, seconds)| format!("  waiting {what:<57} {:>10}", duration(*seconds))),
+    );
+    if !lines.is_empty() {
+        lines.insert(0, "Time and money, summed over items:".into());
+    }
+    lines
+}
+
 /// The commands that move the job on from `status`.
 pub fn next_steps(status: &Status, dir: &Path) -> Vec<String> {
     let (run, items) = (command(dir, "run"), &status.items);

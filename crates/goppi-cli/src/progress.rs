@@ -23,6 +23,8 @@ const PLAIN_EVERY: Duration = Duration::from_secs(10);
 pub enum Detail {
     /// Counts and finished items as well as notices.
     Plan,
+    /// Counts and notices, for an evaluation.
+    Trials,
     /// Notices only, for a single question.
     Notices,
 }
@@ -86,6 +88,11 @@ impl Display {
             Progress::Download { file, done, total } => {
                 shown.gauge(done, total, format!("{} of {}  {}", HumanBytes(done), HumanBytes(total), one_line(file)));
             }
+            Progress::Tally(counts, spending) if self.detail == Detail::Trials => {
+                shown.finished = counts.completed + counts.failed;
+                shown.tally(&counts, &spending);
+            }
+            Progress::Rehearsed { .. } if self.detail == Detail::Trials => {}
             Progress::Tally(counts, spending) if self.detail == Detail::Plan => shown.tally(&counts, &spending),
             Progress::Step(line) => shown.line(format!("[{}] {}", brief(&line.item, 40), narrate::step(line, 160))),
             Progress::Rehearsed { item, tool, args, would } if self.is_json => {

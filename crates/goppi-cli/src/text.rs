@@ -10,9 +10,10 @@ use std::{
 use goppi::Spending;
 use serde::Serialize;
 
-/// Prints a line of data.
+/// Prints a line of data. If its reader has had enough, the command still finishes and keeps its exit code.
 pub fn print(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout().lock(), "{line}")
+        .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
@@ -65,7 +66,14 @@ pub fn counted(count: u64, noun: &str) -> String {
 }
 
 pub fn dollars(amount: f64) -> String {
-    if amount == 0.0 || amount >= 0.1 { format!("${amount:.2}") } else { format!("${amount:.4}") }
+    let decimals = if amount == 0.0 || amount >= 0.1 {
+        2
+    } else if amount >= 0.001 {
+        4
+    } else {
+        6
+    };
+    format!("${amount:.decimals$}")
 }
 
 pub fn cost(spending: &Spending) -> String {

@@ -37,11 +37,21 @@ impl Agent {
     /// The server's tool with this name that it or one of its sub-agents may use.
     pub fn any_tool(&self, name: &str) -> Option<&Tool> {
         let own = self.tools.get(name).filter(|tool| matches!(tool.access, Access::Read { .. } | Access::Write(_)));
-        own.or_else(|| {
-            self.tools
-                .values()
-                .find_map(|tool| if let Access::Agent(agent) = &tool.access { agent.any_tool(name) } else { None })
-        })
+        own.or_else(|| self.sub_agents().find_map(|agent| agent.any_tool(name)))
+    }
+
+    /// The names of all that it or one of its sub-agents may call.
+    pub fn all_tool_names(&self) -> std::collections::BTreeSet<&str> {
+        self.tools
+            .keys()
+            .map(String::as_str)
+            .chain(self.sub_agents().flat_map(|agent| agent.all_tool_names()))
+            .collect()
+    }
+
+    /// The agents that it may call.
+    pub fn sub_agents(&self) -> impl Iterator<Item = &Arc<Self>> {
+        self.tools.values().filter_map(|tool| if let Access::Agent(agent) = &tool.access { Some(agent) } else { None })
     }
 }
 
@@ -166,6 +176,8 @@ pub struct Task {
     pub driver_began: Millis,
     /// Whether writes are listed instead of sent.
     pub dry_run: bool,
+    /// In a dry run: results that are given in place of the tools' own.
+    pub stand_ins: Arc<[crate::StandIn]>,
 }
 
 impl Task {

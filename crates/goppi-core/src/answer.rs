@@ -42,8 +42,8 @@ fn shortfall(state: &State, task: &Task, text: &str) -> Option<Ending> {
     if text.trim().is_empty() {
         return Some(Ending::new(Reason::EmptyAnswer, "the model ended its turn without a word"));
     }
-    tools_failed(state)
-        .or_else(|| write_not_made(state, task))
+    write_not_made(state, task)
+        .or_else(|| tools_failed(state))
         .or_else(|| require_unmet(state, task).filter(|_| state.kind == Kind::Task))
         .or_else(|| output_invalid(task, text))
 }
@@ -67,6 +67,10 @@ fn write_not_made(state: &State, task: &Task) -> Option<Ending> {
     let is_write = |name: &str| task.agent.tools.get(name).is_some_and(|tool| matches!(tool.access, Access::Write(_)));
     let calls = state.context.exchange_calls().iter().filter(|call| is_write(&call.call.name));
     let latest: BTreeMap<_, _> = calls.filter_map(|call| Some((&call.call.name, call.result.as_ref()?))).collect();
+    // A dry run has no ledger entry to object with.
+    if let Some((tool, result)) = latest.iter().find(|(_, result)| task.dry_run && result.outcome == Outcome::Error) {
+        return Some(Ending::new(Reason::WriteFailed, format!("{tool} failed: {}", excerpt(&result.text, 300))));
+    }
     let (tool, result) = latest.into_iter().find(|(_, result)| result.outcome == Outcome::BadArguments)?;
     Some(Ending::new(Reason::WriteNotMade, format!("{tool} was never sent: {}", excerpt(&result.text, 300))))
 }

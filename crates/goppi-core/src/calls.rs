@@ -11,7 +11,7 @@ use crate::{
     expr::ValueTemplate,
     json::{excerpt, settle_numbers},
     ledger::{Claim, Consult, Purpose, WriteRule},
-    recall, schema,
+    recall, schema, stand_in,
     state::Kind,
 };
 
@@ -23,6 +23,8 @@ enum Plan {
     Answer(Event),
     Work(Work),
     Write(Box<Claim>),
+    /// An evaluation answers in place of the tool.
+    Rehearse(Vec<Event>),
 }
 
 enum Unusable {
@@ -40,7 +42,8 @@ pub(crate) fn advance(state: &State, task: &Arc<Task>) -> Result<Step, Ending> {
     }
     let (mut answers, mut work, mut claims) = (Vec::new(), Vec::new(), Vec::new());
     for call in state.context.latest_calls().iter().filter(|call| call.result.is_none()) {
-        match plan(state, task, call) {
+        match plan(state, task, call).map(|plan| stood_in(state, task, call, plan)) {
+            Ok(Plan::Rehearse(events)) => answers.extend(events),
             Ok(Plan::Write(claim)) => claims.push(*claim),
             Ok(_) if !claims.is_empty() => {}
             Ok(Plan::Answer(event)) => answers.push(event),
@@ -107,6 +110,33 @@ fn plan(state: &State, task: &Task, open: &CallState) -> Result<Plan, Unusable> 
     }
     let (timeout, pause) = (task.agent.limits.tool_timeout, READ_PAUSE * (*sends).min(20));
     Ok(Plan::Work(Work::Read(Read { call: open.number, target: tool.target.clone(), args, timeout, pause, aid })))
+}
+
+/// The plan, or the evaluation's own result for a call that would reach a tool.
+fn stood_in(state: &State, task: &Task, open: &CallState, plan: Plan) -> Plan {
+    if task.stand_ins.is_empty() {
+        return plan;
+    }
+    let (name, asked) = (&open.call.name, parse(&open.call.args).unwrap_or_default());
+    let (args, success) = match &plan {
+        Plan::Work(Work::Read(read)) => (&read.args, Outcome::Read),
+        Plan::Work(Work::Delegate(_)) => (&asked, Outcome::Answered),
+        Plan::Write(claim) => (&claim.call().args, Outcome::Rehearsed),
+        Plan::Answer(_) | Plan::Rehearse(_) => return plan,
+    };
+    let is_earlier = |call: &&CallState| {
+        call.number < open.number && call.call.name == *name && parse(&call.call.args).as_ref() == Ok(&asked)
+    };
+    let earlier = state.context.calls.iter().filter(is_earlier).count();
+    let Some(stand_in) = stand_in::choose(&task.stand_ins, name, args, earlier) else { return plan };
+    let result =
+        Returned::event(open.number, if stand_in.is_error { Outcome::Error } else { success }, stand_in.text.as_str());
+    Plan::Rehearse(match &plan {
+        Plan::Write(claim) => {
+            vec![Event::Rehearsed { call: claim.call().clone(), would: "go through its rule".into() }, result]
+        }
+        _ => vec![result],
+    })
 }
 
 fn plan_write(

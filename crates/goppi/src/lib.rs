@@ -8,12 +8,14 @@
 //! ```
 
 mod error;
+pub mod eval;
 mod files;
 pub mod http;
 mod items;
 mod job;
 pub mod mcp;
 pub mod model;
+mod replay;
 mod run;
 mod store;
 mod tools;
@@ -27,8 +29,9 @@ pub use goppi_core::{
 };
 pub use items::normal_name;
 pub use job::{Import, Imported, JOB_FILE, Job, ServerList, Variable, with_dotenv};
+pub use replay::{Difference, Replayed, replay};
 pub use run::{AgentServer, Approver, Assistant, Options, Outcome, Progress, Summary, Watcher, ask, call, run, undo};
-pub use store::{Break, Counts, STATE_DIR, Spending, StoreError, Verified, state_dir};
+pub use store::{Break, Breakdown, Counts, STATE_DIR, Spending, StoreError, Use, Verified, state_dir};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::{Function, Listing, LoneServer, ToolInfo, ToolSearch};
 pub use vars::Vars;

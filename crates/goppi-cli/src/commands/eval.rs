@@ -75,7 +75,13 @@ pub async fn eval(dir: &Path, args: Eval) -> Result<Exit> {
     let baseline = saved.map(|saved| Baseline::Saved(Box::new(saved))).or(args.against.map(Baseline::Model));
     let display = Display::new(Detail::Trials, true);
     let options = Options { model: args.model, name: args.name, follow: args.verbose, ..attended(&display) };
-    let evaluated = goppi::eval::evaluate(job, &here_or_in(dir, cases), Settings { repeat: args.repeat, baseline, judge: args.judge }, options).await;
+    let evaluated = goppi::eval::evaluate(
+        job,
+        &here_or_in(dir, cases),
+        Settings { repeat: args.repeat, baseline, judge: args.judge },
+        options,
+    )
+    .await;
     display.close();
     let Some(evaluation) = evaluated? else { return Ok(Exit::Interrupted) };
     if args.json {
@@ -110,13 +116,18 @@ fn from_run(dir: &Path, run: Option<&str>, file: Option<&Path>) -> Result<()> {
     let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match file {
         None => Box::new(io::stdout().lock()),
         Some(path) => Box::new(File::create_new(path).map_err(|cause| match cause.kind() {
-            io::ErrorKind::AlreadyExists => refuse(format!("{} exists already", path.display()), "name a new file; cases are never overwritten"),
+            io::ErrorKind::AlreadyExists => {
+                refuse(format!("{} exists already", path.display()), "name a new file; cases are never overwritten")
+            }
             _ => goppi::Error::File { action: "write", path: path.to_owned(), cause }.into(),
         })?),
     });
     let count = records.cases(run, |case| writeln!(out, "{}", json(&case.to_string())))?;
     out.flush()?;
-    note(format!("{}. They hold the run's own data and tool results; read them before you share or trust them.", counted(count, "case")));
+    note(format!(
+        "{}. They hold the run's own data and tool results; read them before you share or trust them.",
+        counted(count, "case")
+    ));
     Ok(())
 }
 
@@ -132,11 +143,23 @@ fn tell(evaluation: &Evaluation) -> Vec<String> {
     let mut lines: Vec<_> = evaluation.cases.iter().filter(|case| !case.passed).flat_map(failure).collect();
     let Evaluation { passed, repeat, latency, .. } = evaluation;
     let times = if *repeat > 1 { format!(" all {repeat} times") } else { String::new() };
-    lines.push(format!("{passed} of {} passed{times} on {}", counted(evaluation.cases.len() as u64, "case"), one_line(&evaluation.model)));
+    lines.push(format!(
+        "{passed} of {} passed{times} on {}",
+        counted(evaluation.cases.len() as u64, "case"),
+        one_line(&evaluation.model)
+    ));
     lines.push(format!("  pass@1   {}", percent(&evaluation.pass_at_1)));
     lines.extend((*repeat > 1).then(|| format!("  pass^{repeat:<3} {}", percent(&evaluation.pass_hat_k))));
-    let judging = if evaluation.judge_cost_usd == Some(0.0) { String::new() } else { format!("; judging {}", price(evaluation.judge_cost_usd)) };
-    lines.push(format!("  cost     {}, {} a trial{judging}", price(evaluation.cost_usd), price(evaluation.cost_per_trial_usd())));
+    let judging = if evaluation.judge_cost_usd == Some(0.0) {
+        String::new()
+    } else {
+        format!("; judging {}", price(evaluation.judge_cost_usd))
+    };
+    lines.push(format!(
+        "  cost     {}, {} a trial{judging}",
+        price(evaluation.cost_usd),
+        price(evaluation.cost_per_trial_usd())
+    ));
     lines.push(format!("  latency  p50 {}, p95 {}", duration(latency.p50), duration(latency.p95)));
     lines.extend(evaluation.comparison.iter().flat_map(comparison));
     lines
@@ -145,14 +168,26 @@ fn tell(evaluation: &Evaluation) -> Vec<String> {
 /// The first trial that failed, with both paths side by side.
 fn failure(case: &CaseResult) -> Vec<String> {
     let Some(trial) = case.trials.iter().find(|trial| !trial.passed) else { return Vec::new() };
-    let passes = if case.trials.len() > 1 { format!(", passed {} of {}", case.passes(), case.trials.len()) } else { String::new() };
+    let passes = if case.trials.len() > 1 {
+        format!(", passed {} of {}", case.passes(), case.trials.len())
+    } else {
+        String::new()
+    };
     let mut lines = vec![format!("FAIL {} (line {}{passes})", brief(&case.name, 100), case.line)];
     lines.extend(trial.failures.iter().map(|failure| format!("  - {}", brief(failure, 400))));
     let cell = |call: Option<&PathCall>, width| {
         call.map_or("·".into(), |call| {
             let agent = call.agent.as_ref().map(|agent| format!("{agent}: ")).unwrap_or_default();
-            let fault = call.outcome.filter(|outcome| outcome.failed()).map(|outcome| format!("[{outcome}] ")).unwrap_or_default();
-            let args = if call.args.is_empty() { String::new() } else { serde_json::Value::Object(call.args.clone()).to_string() };
+            let fault = call
+                .outcome
+                .filter(|outcome| outcome.failed())
+                .map(|outcome| format!("[{outcome}] "))
+                .unwrap_or_default();
+            let args = if call.args.is_empty() {
+                String::new()
+            } else {
+                serde_json::Value::Object(call.args.clone()).to_string()
+            };
             brief(&format!("{fault}{agent}{} {args}", call.tool), width)
         })
     };
@@ -167,11 +202,24 @@ fn failure(case: &CaseResult) -> Vec<String> {
 fn comparison(comparison: &Comparison) -> Vec<String> {
     let Comparison { baseline, model, pass_at_1, cost_per_trial_usd, latency, regressed, fixed, unshared } = comparison;
     let mut lines = vec![
-        format!("Against {} on {}: {} regressed, {} fixed", one_line(baseline), one_line(model), regressed.len(), fixed.len()),
-        format!("  there    pass@1 {}, {} a trial, p50 {}", percent(pass_at_1), price(*cost_per_trial_usd), duration(latency.p50)),
+        format!(
+            "Against {} on {}: {} regressed, {} fixed",
+            one_line(baseline),
+            one_line(model),
+            regressed.len(),
+            fixed.len()
+        ),
+        format!(
+            "  there    pass@1 {}, {} a trial, p50 {}",
+            percent(pass_at_1),
+            price(*cost_per_trial_usd),
+            duration(latency.p50)
+        ),
     ];
     for (word, flips) in [("regressed", regressed), ("fixed", fixed)] {
-        lines.extend(flips.iter().map(|it| format!("  {word}  {} ({:.0}% → {:.0}%)", brief(&it.case, 100), it.before * 100.0, it.after * 100.0)));
+        lines.extend(flips.iter().map(|it| {
+            format!("  {word}  {} ({:.0}% → {:.0}%)", brief(&it.case, 100), it.before * 100.0, it.after * 100.0)
+        }));
     }
     lines.extend((*unshared > 0).then(|| format!("  {} in only one of the two", counted(*unshared as u64, "case"))));
     lines
@@ -184,8 +232,17 @@ pub fn replay(dir: &Path, id: Option<&str>, view: &View) -> Result<Exit> {
     } else {
         for difference in replayed.differences.iter().take(DIFFERENCES_SHOWN) {
             let recorded = &difference.recorded;
-            print(format!("{}, turn {} (entry {})", one_line(&recorded.item), recorded.turn, recorded.entry.unwrap_or_default()))?;
-            print(format!("  recorded  {}\n  today     {}\n", narrate::step(recorded, 200), narrate::step(&difference.today, 200)))?;
+            print(format!(
+                "{}, turn {} (entry {})",
+                one_line(&recorded.item),
+                recorded.turn,
+                recorded.entry.unwrap_or_default()
+            ))?;
+            print(format!(
+                "  recorded  {}\n  today     {}\n",
+                narrate::step(recorded, 200),
+                narrate::step(&difference.today, 200)
+            ))?;
         }
         print(match replayed.differing {
             0 => format!("Every decision is the same in {}.", counted(replayed.items, "item")),
@@ -193,7 +250,9 @@ pub fn replay(dir: &Path, id: Option<&str>, view: &View) -> Result<Exit> {
         })?;
     }
     if replayed.model_input_changed {
-        note("note: the skill, the prompt or the tools on offer have changed too; only `goppi eval` shows what the model makes of that");
+        note(
+            "note: the skill, the prompt or the tools on offer have changed too; only `goppi eval` shows what the model makes of that",
+        );
     }
     Ok(if replayed.differing > 0 { Exit::Failed } else { Exit::Done })
 }

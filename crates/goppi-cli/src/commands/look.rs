@@ -23,7 +23,7 @@ pub fn status(dir: &Path, view: &View) -> Result<()> {
     if view.json {
         return Ok(print_json(&status)?);
     }
-    narrate::status(&status).iter().try_for_each(print)?;
+    narrate::status(&status).iter().chain(&narrate::breakdown(&status.breakdown)).try_for_each(print)?;
     let others: Vec<_> = status
         .runs
         .iter()

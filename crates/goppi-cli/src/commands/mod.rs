@@ -1,6 +1,7 @@
 //! One module for each group of commands.
 
 pub mod decide;
+pub mod eval;
 mod init;
 mod look;
 mod run;
@@ -25,6 +26,8 @@ pub async fn dispatch(Cli { dir, command }: Cli) -> Result<Exit> {
         Command::Init(args) => return init::init(&dir, &args).await,
         Command::Tools(args) => return tools::list(&dir, args).await,
         Command::Call(args) => return tools::call(&dir, args).await,
+        Command::Eval(args) => return eval::eval(&dir, args).await,
+        Command::Replay { id, view } => return eval::replay(&dir, id.as_deref(), &view),
         Command::Audit { verify: true, head, json } => return look::verify(&dir, head.as_deref(), json),
         Command::Audit { .. } => look::audit(&dir)?,
         Command::Status { view } => look::status(&dir, &view)?,

@@ -38,6 +38,10 @@ impl Claim {
         Ok(Self { id: WriteId { item: task.item, call, undo: false }, rule: Arc::clone(rule), draft })
     }
 
+    pub(crate) fn call(&self) -> &Invocation {
+        &self.draft.call
+    }
+
     fn answer(&self, outcome: Outcome, text: impl Into<String>) -> Event {
         Returned::event(self.id.call, outcome, text)
     }

@@ -7,6 +7,9 @@ use serde_json::Value;
 use super::{Change, Claim, Doubt, Draft, Entry, Invocation, Permit, Then, Verdict, WriteId, WriteRule, consult::Desk};
 use crate::{Ending, Event, Millis, Outcome, Reason, Returned, State, Task, ToolFault, ToolReply, digest_json};
 
+const NOT_OK: &str = "The write failed, since `";
+const NOT_OK_FOR: &str = "` does not hold for: ";
+
 /// A write that is cleared to be sent.
 pub(super) struct Sending<'a> {
     pub id: WriteId,
@@ -118,13 +121,18 @@ impl Dispatch {
         self.id.changed(Change::NotSent { why })
     }
 
+    /// What the tool said, given the text of a [`Change::Failed`].
+    pub fn reply_behind(failure: &str) -> ToolReply {
+        let said = failure.strip_prefix(NOT_OK).and_then(|rest| rest.split_once(NOT_OK_FOR)).map(|(_, said)| said);
+        ToolReply { text: said.unwrap_or(failure).to_owned(), is_error: said.is_none(), ..ToolReply::default() }
+    }
+
     fn objection(&self, reply: &ToolReply, result: &Value) -> Option<String> {
         if reply.is_error {
             return Some(reply.text.clone());
         }
         let ok = self.rule.as_ref()?.ok.as_ref()?;
         let names = self.draft.scope.names().with_args(&self.draft.call.args).with_result(Some(result));
-        (!ok.holds(names))
-            .then(|| format!("The write failed, since `{}` does not hold for: {}", ok.source(), reply.text))
+        (!ok.holds(names)).then(|| format!("{NOT_OK}{}{NOT_OK_FOR}{}", ok.source(), reply.text))
     }
 }

@@ -145,11 +145,18 @@ impl Case {
             explain_serde(message).unwrap_or_else(|| (format!("{message} (column {})", error.column()), FORM.into()))
         })?;
         let mut scope = Scope { item: file.item.clone(), id: String::new(), run: RUN_NAME.into() };
-        let unfit = |key: &str, error: String| (format!("the job's `{key}` does not fit this item: {error}"), "give `item` the shape of the job's own items".into());
+        let unfit = |key: &str, error: String| {
+            (
+                format!("the job's `{key}` does not fit this item: {error}"),
+                "give `item` the shape of the job's own items".into(),
+            )
+        };
         scope.id = job.identity.name(&scope).map_err(|error| unfit("id", error))?;
         let prompt = job.prompt.render(scope.names()).map_err(|error| unfit("prompt", error.to_string()))?;
         let pattern = file.answer.pattern.as_deref().map(Regex::new).transpose();
-        let pattern = pattern.map_err(|error| (format!("`pattern` cannot be used: {error}"), "it is a regular expression, without look-around".into()))?;
+        let pattern = pattern.map_err(|error| {
+            (format!("`pattern` cannot be used: {error}"), "it is a regular expression, without look-around".into())
+        })?;
         if file.max_cost_usd.is_some_and(|usd| usd < 0.0) {
             return Err(("`max_cost_usd` is below 0".into(), "give dollars, as in 0.01".into()));
         }
@@ -168,20 +175,33 @@ impl Case {
         let resolve = |name: &String, must_be_allowed: bool| match catalog.lookup(name) {
             _ if offered.contains(name.as_str()) => Ok(name.clone()),
             Ok(tool) if !must_be_allowed || offered.contains(tool.name.as_str()) => Ok(tool.name.clone()),
-            Ok(_) => Err(refuse((format!("the job does not allow {name}"), "list it under [tools], or take it out of the case".into()))),
+            Ok(_) => Err(refuse((
+                format!("the job does not allow {name}"),
+                "list it under [tools], or take it out of the case".into(),
+            ))),
             Err(fault) => Err(refuse(fault)),
         };
         let mut file = self.file.clone();
         for call in &mut file.calls {
             call.tool = resolve(&call.tool, true)?;
             let known = catalog.tools().iter().find(|tool| tool.name == call.tool).and_then(|tool| tool.arguments());
-            if let Some((known, name)) = known.and_then(|known| call.args.keys().find(|name| !known.contains(&name.as_str())).map(|name| (known, name))) {
+            if let Some((known, name)) = known.and_then(|known| {
+                call.args.keys().find(|name| !known.contains(&name.as_str())).map(|name| (known, name))
+            }) {
                 return Err(refuse((format!("{} has no argument `{name}`", call.tool), suggest(name, known))));
             }
         }
         file.forbid = file.forbid.iter().map(|name| resolve(name, false)).collect::<Result<_, _>>()?;
-        file.results = file.results.into_iter().map(|(name, result)| Ok((resolve(&name, true)?, result))).collect::<Result<_, Error>>()?;
-        file.errors = file.errors.into_iter().map(|(name, error)| Ok((resolve(&name, true)?, error))).collect::<Result<_, Error>>()?;
+        file.results = file
+            .results
+            .into_iter()
+            .map(|(name, result)| Ok((resolve(&name, true)?, result)))
+            .collect::<Result<_, Error>>()?;
+        file.errors = file
+            .errors
+            .into_iter()
+            .map(|(name, error)| Ok((resolve(&name, true)?, error)))
+            .collect::<Result<_, Error>>()?;
         Ok(Self { file, ..self.clone() })
     }
 
@@ -193,8 +213,12 @@ impl Case {
             is_error,
         };
         let CaseFile { calls, results, errors, .. } = &self.file;
-        let of_calls = calls.iter().filter_map(|call| Some(stand_in(&call.tool, Some(&call.args), call.result.as_ref()?, false)));
+        let of_calls =
+            calls.iter().filter_map(|call| Some(stand_in(&call.tool, Some(&call.args), call.result.as_ref()?, false)));
         let of_errors = errors.iter().map(|(tool, error)| stand_in(tool, None, &error.as_str().into(), true));
-        of_calls.chain(of_errors).chain(results.iter().map(|(tool, result)| stand_in(tool, None, result, false))).collect()
+        of_calls
+            .chain(of_errors)
+            .chain(results.iter().map(|(tool, result)| stand_in(tool, None, result, false)))
+            .collect()
     }
 }

@@ -51,8 +51,11 @@ impl Comparison {
         let pairs: Vec<_> = now.cases.iter().filter_map(|case| Some((*earlier.get(&case.name)?, case))).collect();
         let share = |case: &CaseResult| case.passes() as f64 / case.trials.len().max(1) as f64;
         let flips = |passes_now: bool| {
-            let flipped = pairs.iter().filter(|(before, after)| after.passed == passes_now && before.passed != passes_now);
-            flipped.map(|(before, after)| Flip { case: after.name.clone(), before: share(before), after: share(after) }).collect()
+            let flipped =
+                pairs.iter().filter(|(before, after)| after.passed == passes_now && before.passed != passes_now);
+            flipped
+                .map(|(before, after)| Flip { case: after.name.clone(), before: share(before), after: share(after) })
+                .collect()
         };
         Self {
             baseline: baseline.name.clone(),

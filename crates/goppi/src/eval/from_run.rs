@@ -39,15 +39,15 @@ fn case(log: &Log<'_>, agent: &AgentFile, item: ItemId) -> Result<Value, Error> 
     // Reads of an attempt that came to nothing were made again by the next; its writes were not.
     let counts = |made: &path::Made| match made.call.outcome {
         Some(Outcome::Written) => true,
-        Some(Outcome::Repeat) | None => Some(made.context) == last_context,
-        Some(outcome) => !outcome.failed() && Some(made.context) == last_context,
+        outcome => outcome.is_some_and(|outcome| !outcome.failed()) && Some(made.context) == last_context,
     };
     let expected = |made: path::Made| {
         let is_delegated = made.call.outcome == Some(Outcome::Answered);
         let mut args = made.call.args;
         // A model words these anew each time.
         args.retain(|name, _| !is_delegated && !is_ignored(agent, &made.call.tool, name));
-        let result = (!is_delegated && made.call.outcome != Some(Outcome::Instructed)).then(|| view::loosely(&made.result));
+        let result =
+            (!is_delegated && made.call.outcome != Some(Outcome::Instructed)).then(|| view::loosely(&made.result));
         ExpectedCall { tool: made.call.tool, args, result }
     };
     let made: Vec<_> = made.into_iter().filter(counts).collect();
@@ -58,9 +58,15 @@ fn case(log: &Log<'_>, agent: &AgentFile, item: ItemId) -> Result<Value, Error> 
     if has_agents {
         case["match"] = "any_order".into();
     }
-    let answer = log.state_of(item)?.answer().filter(|_| agent.output.is_some()).and_then(|text| serde_json::from_str(without_code_fence(text)).ok());
+    let answer = log
+        .state_of(item)?
+        .answer()
+        .filter(|_| agent.output.is_some())
+        .and_then(|text| serde_json::from_str(without_code_fence(text)).ok());
     let mut fields: Args = answer.unwrap_or_default();
-    fields.retain(|_, value| value.is_number() || value.is_boolean() || value.as_str().is_some_and(|text| !text.contains(' ')));
+    fields.retain(|_, value| {
+        value.is_number() || value.is_boolean() || value.as_str().is_some_and(|text| !text.contains(' '))
+    });
     if !fields.is_empty() {
         case["answer"] = json!({"fields": fields});
     }
@@ -69,6 +75,7 @@ fn case(log: &Log<'_>, agent: &AgentFile, item: ItemId) -> Result<Value, Error> 
 
 fn is_ignored(agent: &AgentFile, tool: &str, argument: &String) -> bool {
     let mut writes = agent.tools.iter().flat_map(|tools| &tools.write);
-    writes.any(|(name, write)| tool.ends_with(name.rsplit('.').next().unwrap_or_default()) && write.ignore.contains(argument))
-        || agent.agents.values().any(|child| is_ignored(child, tool, argument))
+    writes.any(|(name, write)| {
+        tool.ends_with(name.rsplit('.').next().unwrap_or_default()) && write.ignore.contains(argument)
+    }) || agent.agents.values().any(|child| is_ignored(child, tool, argument))
 }

@@ -20,7 +20,12 @@ struct Judgement {
 }
 
 /// Opens the judge, if a case has a rubric. It is the job's own model unless `model` names another.
-pub(super) async fn open(job: &Job, cases: &[Case], model: Option<&String>, options: &Options) -> Result<Option<Bench>, Error> {
+pub(super) async fn open(
+    job: &Job,
+    cases: &[Case],
+    model: Option<&String>,
+    options: &Options,
+) -> Result<Option<Bench>, Error> {
     if cases.iter().all(|case| case.file.answer.rubric.is_none()) {
         return Ok(None);
     }
@@ -48,7 +53,8 @@ pub(super) async fn judge(judge: &Bench, case: &Case, trial: &mut Trial) -> Resu
         Some(answer) => {
             let prompt = json!({"task": case.prompt, "answer": answer, "rubric": rubric}).to_string();
             let Some(done) = judge.run(Scope::default(), prompt, Vec::new()).await? else { return Ok(None) };
-            let judgement = done.story.answer.as_deref().and_then(|text| serde_json::from_str(without_code_fence(text)).ok());
+            let judgement =
+                done.story.answer.as_deref().and_then(|text| serde_json::from_str(without_code_fence(text)).ok());
             let failure = match judgement {
                 Some(Judgement { meets_rubric: true, .. }) => None,
                 Some(Judgement { reason, .. }) => Some(format!("the judge finds the rubric unmet: {reason}")),

@@ -19,11 +19,21 @@ impl Evaluation {
         let mut xml = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n");
         let _ = writeln!(xml, r#"  <testsuite name="goppi eval {}" {counts}>"#, escaped(&self.model));
         for case in &self.cases {
-            let _ = writeln!(xml, r#"    <testcase classname="goppi.eval" name="{}" time="{:.3}">"#, escaped(&case.name), seconds(case));
+            let _ = writeln!(
+                xml,
+                r#"    <testcase classname="goppi.eval" name="{}" time="{:.3}">"#,
+                escaped(&case.name),
+                seconds(case)
+            );
             if let Some(trial) = case.trials.iter().find(|trial| !trial.passed) {
                 let (first, all) = (trial.failures.first().map_or("", String::as_str), trial.failures.join("\n"));
                 let passes = format!("{} of {} trials passed", case.passes(), case.trials.len());
-                let _ = writeln!(xml, "      <failure message=\"{}\">{passes}\n{}</failure>", escaped(first), escaped(&all));
+                let _ = writeln!(
+                    xml,
+                    "      <failure message=\"{}\">{passes}\n{}</failure>",
+                    escaped(first),
+                    escaped(&all)
+                );
             }
             xml += "    </testcase>\n";
         }

@@ -48,7 +48,12 @@ pub enum Baseline {
 
 /// Runs the cases in the JSON Lines file `cases`, and keeps the result under [`Options::name`] or the time. A faulty
 /// case is refused before anything is spent. Gives `None` if it was stopped.
-pub async fn evaluate(job: impl Into<Arc<Job>>, cases: &Path, settings: Settings, options: Options) -> Result<Option<Evaluation>, Error> {
+pub async fn evaluate(
+    job: impl Into<Arc<Job>>,
+    cases: &Path,
+    settings: Settings,
+    options: Options,
+) -> Result<Option<Evaluation>, Error> {
     let job = job.into();
     if settings.repeat > MOST_REPEATS {
         return Err(Error::request(format!("a case is run at most {MOST_REPEATS} times"), "lower --repeat"));
@@ -65,7 +70,9 @@ pub async fn evaluate(job: impl Into<Arc<Job>>, cases: &Path, settings: Settings
     let baseline = match &settings.baseline {
         None => return Ok(Some(evaluation)),
         Some(Baseline::Saved(saved)) => Some((**saved).clone()),
-        Some(Baseline::Model(model)) => run(format!("{name}-against"), Some(model.clone())).await?.inspect(|other| drop(other.keep(&job.dir))),
+        Some(Baseline::Model(model)) => {
+            run(format!("{name}-against"), Some(model.clone())).await?.inspect(|other| drop(other.keep(&job.dir)))
+        }
     };
     let Some(baseline) = baseline else { return Ok(None) };
     evaluation.comparison = Some(Comparison::of(&evaluation, &baseline));

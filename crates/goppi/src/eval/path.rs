@@ -52,10 +52,20 @@ pub(super) fn made(log: &Log<'_>, root: ItemId) -> Result<Vec<Made>, StoreError>
                 Event::Replied { .. } => asked_at = stored.position,
                 Event::Rehearsed { call, .. } => rehearsed = Some(call.args.clone()),
                 Event::Returned(returned) => {
-                    let sent = log.entry(WriteId { item, call: returned.call, undo: false })?.map(|entry| entry.draft.call.args);
+                    let sent = log
+                        .entry(WriteId { item, call: returned.call, undo: false })?
+                        .map(|entry| entry.draft.call.args);
                     if let Some(call) = state.call(returned.call).filter(|_| returned.outcome != Outcome::Aided) {
-                        let args = rehearsed.take().or(sent).unwrap_or_else(|| serde_json::from_str(&call.args).unwrap_or_default());
-                        let call = PathCall { tool: call.name.clone(), args, outcome: Some(returned.outcome), agent: agent.clone() };
+                        let args = rehearsed
+                            .take()
+                            .or(sent)
+                            .unwrap_or_else(|| serde_json::from_str(&call.args).unwrap_or_default());
+                        let call = PathCall {
+                            tool: call.name.clone(),
+                            args,
+                            outcome: Some(returned.outcome),
+                            agent: agent.clone(),
+                        };
                         let context = contexts.iter().copied().rfind(|began| *began < asked_at).unwrap_or_default();
                         made.push(((asked_at, returned.call), Made { call, result: returned.text.clone(), context }));
                     }
@@ -77,7 +87,8 @@ fn fits(expected: &ExpectedCall, actual: &PathCall) -> bool {
 
 /// Both paths side by side, with as many calls matched as `matching` allows.
 pub(super) fn align(expected: &[ExpectedCall], actual: &[PathCall], matching: Matching) -> Vec<PathRow> {
-    let partners = if matching == Matching::AnyOrder { in_any_order(expected, actual) } else { in_order(expected, actual) };
+    let partners =
+        if matching == Matching::AnyOrder { in_any_order(expected, actual) } else { in_order(expected, actual) };
     let shown = |index: usize| {
         let ExpectedCall { tool, args, .. } = expected[index].clone();
         PathCall { tool, args, outcome: None, agent: None }
@@ -99,7 +110,11 @@ fn in_order(expected: &[ExpectedCall], actual: &[PathCall]) -> Vec<Option<usize>
     let mut longest = vec![vec![0_u32; actual.len() + 1]; expected.len() + 1];
     for e in (0..expected.len()).rev() {
         for a in (0..actual.len()).rev() {
-            longest[e][a] = if fits(&expected[e], &actual[a]) { longest[e + 1][a + 1] + 1 } else { longest[e + 1][a].max(longest[e][a + 1]) };
+            longest[e][a] = if fits(&expected[e], &actual[a]) {
+                longest[e + 1][a + 1] + 1
+            } else {
+                longest[e + 1][a].max(longest[e][a + 1])
+            };
         }
     }
     let (mut partners, mut e, mut a) = (vec![None; actual.len()], 0, 0);
@@ -118,9 +133,16 @@ fn in_order(expected: &[ExpectedCall], actual: &[PathCall]) -> Vec<Option<usize>
 /// For each actual call, its expected one in a largest matching. Taking the first that fits would let a loose
 /// expectation use up the call that a strict one needs.
 fn in_any_order(expected: &[ExpectedCall], actual: &[PathCall]) -> Vec<Option<usize>> {
-    fn place(e: usize, fits: &dyn Fn(usize, usize) -> bool, partners: &mut [Option<usize>], tried: &mut [bool]) -> bool {
+    fn place(
+        e: usize,
+        fits: &dyn Fn(usize, usize) -> bool,
+        partners: &mut [Option<usize>],
+        tried: &mut [bool],
+    ) -> bool {
         (0..partners.len()).any(|a| {
-            let is_won = fits(e, a) && !std::mem::replace(&mut tried[a], true) && partners[a].is_none_or(|other| place(other, fits, partners, tried));
+            let is_won = fits(e, a)
+                && !std::mem::replace(&mut tried[a], true)
+                && partners[a].is_none_or(|other| place(other, fits, partners, tried));
             if is_won {
                 partners[a] = Some(e);
             }
@@ -142,13 +164,18 @@ mod tests {
     use super::*;
 
     fn calls<T: serde::de::DeserializeOwned>(tools: &[u8]) -> Vec<T> {
-        tools.iter().map(|tool| serde_json::from_value(json!({"tool": tool.to_string(), "args": {}})).unwrap()).collect()
+        tools
+            .iter()
+            .map(|tool| serde_json::from_value(json!({"tool": tool.to_string(), "args": {}})).unwrap())
+            .collect()
     }
 
     #[test]
     fn a_loose_expectation_leaves_a_strict_one_its_call() {
-        let expected: Vec<_> = serde_json::from_value(json!([{"tool": "a"}, {"tool": "a", "args": {"n": 1.0}}])).unwrap();
-        let actual: Vec<_> = serde_json::from_value(json!([{"tool": "a", "args": {"n": 1}}, {"tool": "a", "args": {"n": 2}}])).unwrap();
+        let expected: Vec<_> =
+            serde_json::from_value(json!([{"tool": "a"}, {"tool": "a", "args": {"n": 1.0}}])).unwrap();
+        let actual: Vec<_> =
+            serde_json::from_value(json!([{"tool": "a", "args": {"n": 1}}, {"tool": "a", "args": {"n": 2}}])).unwrap();
         assert_eq!(in_any_order(&expected, &actual), [Some(1), Some(0)]);
     }
 

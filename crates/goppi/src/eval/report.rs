@@ -7,10 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Comparison, PathRow, Rate,
-    statistics::percentile,
-};
+use super::{Comparison, PathRow, Rate, statistics::percentile};
 use crate::{
     Error, Records, STATE_DIR,
     error::suggest,
@@ -102,14 +99,19 @@ impl CaseResult {
 }
 
 fn is_name(name: &str) -> bool {
-    (1..=60).contains(&name.chars().count()) && !name.starts_with('.') && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+    (1..=60).contains(&name.chars().count())
+        && !name.starts_with('.')
+        && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
 }
 
 /// The name that was asked for, or one made from the time.
 pub(super) fn name(asked: Option<&str>) -> Result<String, Error> {
     match asked {
         Some(name) if is_name(name) => Ok(name.to_owned()),
-        Some(name) => Err(Error::request(format!("{name:?} is not a usable name"), "use up to 60 letters, digits, `-`, `_` and `.`")),
+        Some(name) => Err(Error::request(
+            format!("{name:?} is not a usable name"),
+            "use up to 60 letters, digits, `-`, `_` and `.`",
+        )),
         None => Ok(jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f").to_string()),
     }
 }
@@ -140,7 +142,12 @@ impl Evaluation {
     /// Reads one that was written as JSON.
     pub fn load(path: &Path) -> Result<Self, Error> {
         serde_json::from_str(&files::read_text(path)?).map_err(|error| {
-            Error::input(path, Some(error.line()), format!("this is not an evaluation: {error}"), "make one with `goppi eval CASES --save FILE`")
+            Error::input(
+                path,
+                Some(error.line()),
+                format!("this is not an evaluation: {error}"),
+                "make one with `goppi eval CASES --save FILE`",
+            )
         })
     }
 
@@ -158,7 +165,8 @@ impl Evaluation {
 impl Records {
     fn evaluation_files(&self) -> Vec<(String, PathBuf)> {
         let entries = fs::read_dir(self.dir().join(STATE_DIR).join(FOLDER)).into_iter().flatten().flatten();
-        let mut files: Vec<_> = entries.map(|entry| (entry.metadata().and_then(|file| file.modified()).ok(), entry.path())).collect();
+        let mut files: Vec<_> =
+            entries.map(|entry| (entry.metadata().and_then(|file| file.modified()).ok(), entry.path())).collect();
         files.sort_by(|a, b| b.cmp(a));
         let named = |path: PathBuf| Some((path.file_name()?.to_str()?.strip_suffix(".json")?.to_owned(), path));
         files.into_iter().filter_map(|(_, path)| named(path)).collect()
@@ -174,7 +182,10 @@ impl Records {
         let files = self.evaluation_files();
         match files.iter().find(|(other, _)| other == name) {
             Some((_, path)) => Evaluation::load(path),
-            None => Err(Error::request(format!("there is no evaluation {name:?}"), suggest(name, files.iter().map(|(name, _)| name.as_str())))),
+            None => Err(Error::request(
+                format!("there is no evaluation {name:?}"),
+                suggest(name, files.iter().map(|(name, _)| name.as_str())),
+            )),
         }
     }
 }

@@ -28,7 +28,11 @@ pub(super) fn score(case: &Case, story: &Story, calls: &[PathCall], seconds: f64
         let detail = story.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
         trial.failures.push(format!("it ended as {}, not as {wanted}{detail}", trial.exit_reason));
     }
-    let checks = [of_path(case, &trial), of_answer(case, story.answer.as_deref().unwrap_or_default()), of_ceilings(case, &trial)];
+    let checks = [
+        of_path(case, &trial),
+        of_answer(case, story.answer.as_deref().unwrap_or_default()),
+        of_ceilings(case, &trial),
+    ];
     trial.failures.extend(checks.into_iter().flatten());
     Trial { passed: trial.failures.is_empty(), ..trial }
 }
@@ -38,8 +42,12 @@ fn of_path(case: &Case, trial: &Trial) -> Vec<String> {
     let place = if case.file.matching == Matching::AnyOrder { "" } else { " in its place" };
     let faults = trial.path.iter().filter_map(|row| match (&row.expected, &row.actual) {
         (Some(expected), None) => Some(format!("{} was not called{place}", shown(expected))),
-        (None, Some(actual)) if case.file.forbid.contains(&actual.tool) => Some(format!("{} is forbidden", shown(actual))),
-        (None, Some(actual)) if case.file.matching == Matching::Exact => Some(format!("{} was not expected", shown(actual))),
+        (None, Some(actual)) if case.file.forbid.contains(&actual.tool) => {
+            Some(format!("{} is forbidden", shown(actual)))
+        }
+        (None, Some(actual)) if case.file.matching == Matching::Exact => {
+            Some(format!("{} was not expected", shown(actual)))
+        }
         _ => None,
     });
     faults.collect()
@@ -49,10 +57,27 @@ fn of_answer(case: &Case, answer: &str) -> Vec<String> {
     let composed = |text: &str| text.nfc().collect::<String>();
     let (checks, answer) = (&case.file.answer, composed(answer));
     let has = |text: &&String| answer.contains(&composed(text));
-    let mut faults: Vec<_> = checks.contains.all().iter().filter(|text| !has(text)).map(|text| format!("the answer lacks {text:?}")).collect();
+    let mut faults: Vec<_> = checks
+        .contains
+        .all()
+        .iter()
+        .filter(|text| !has(text))
+        .map(|text| format!("the answer lacks {text:?}"))
+        .collect();
     faults.extend(checks.excludes.all().iter().filter(has).map(|text| format!("the answer has {text:?}")));
-    faults.extend(checks.equals.iter().filter(|text| composed(text).trim() != answer.trim()).map(|text| format!("the answer is not {text:?}")));
-    faults.extend(case.pattern.iter().filter(|pattern| !pattern.is_match(&answer)).map(|pattern| format!("the answer does not match /{pattern}/")));
+    faults.extend(
+        checks
+            .equals
+            .iter()
+            .filter(|text| composed(text).trim() != answer.trim())
+            .map(|text| format!("the answer is not {text:?}")),
+    );
+    faults.extend(
+        case.pattern
+            .iter()
+            .filter(|pattern| !pattern.is_match(&answer))
+            .map(|pattern| format!("the answer does not match /{pattern}/")),
+    );
     let given: Option<Args> = serde_json::from_str(without_code_fence(&answer)).ok();
     for (name, wanted) in checks.fields.iter().flatten() {
         if !given.as_ref().is_some_and(|given| has_fields(given, &Args::from_iter([(name.clone(), wanted.clone())]))) {
@@ -64,11 +89,19 @@ fn of_answer(case: &Case, answer: &str) -> Vec<String> {
 }
 
 fn of_ceilings(case: &Case, trial: &Trial) -> Vec<String> {
-    let turns = case.file.max_turns.filter(|most| trial.turns > most.get().into()).map(|most| format!("it took {} turns, above {most}", trial.turns));
+    let turns = case
+        .file
+        .max_turns
+        .filter(|most| trial.turns > most.get().into())
+        .map(|most| format!("it took {} turns, above {most}", trial.turns));
     let cost = case.file.max_cost_usd.and_then(|most| match trial.cost_usd {
         Some(cost) => (cost > most).then(|| format!("it cost ${cost:.6}, above ${most}")),
         None => Some("its cost is unknown, so max_cost_usd cannot be shown to hold".into()),
     });
-    let time = case.file.max_time.filter(|most| trial.seconds > most.0.as_secs_f64()).map(|most| format!("it took {:.2}s, above {:?}", trial.seconds, most.0));
+    let time = case
+        .file
+        .max_time
+        .filter(|most| trial.seconds > most.0.as_secs_f64())
+        .map(|most| format!("it took {:.2}s, above {:?}", trial.seconds, most.0));
     [turns, cost, time].into_iter().flatten().collect()
 }

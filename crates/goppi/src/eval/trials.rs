@@ -4,12 +4,18 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-pub(super) use crate::run::Bench;
 use super::{CaseResult, Evaluation, Settings, Trial, case::Case, judge, path, score::score};
+pub(super) use crate::run::Bench;
 use crate::{Counts, Error, Job, Options, Progress};
 
 /// `None` if it was stopped.
-pub(super) async fn run(job: &Arc<Job>, cases: &[Case], settings: &Settings, name: String, options: &Options) -> Result<Option<Evaluation>, Error> {
+pub(super) async fn run(
+    job: &Arc<Job>,
+    cases: &[Case],
+    settings: &Settings,
+    name: String,
+    options: &Options,
+) -> Result<Option<Evaluation>, Error> {
     let bench = Bench::open(job, options).await?;
     let evaluated = async {
         let (catalog, agent) = bench.tools();
@@ -38,7 +44,9 @@ async fn run_all(
     let case_of = |nth: usize| &cases[nth / repeat];
     let all = 0..cases.len() * repeat;
     let mut counts = Counts { total: all.len() as u64, pending: all.len() as u64, ..Counts::default() };
-    let mut running = stream::iter(all).map(|nth| async move { (nth, trial(bench, case_of(nth)).await) }).buffer_unordered(bench.concurrency());
+    let mut running = stream::iter(all)
+        .map(|nth| async move { (nth, trial(bench, case_of(nth)).await) })
+        .buffer_unordered(bench.concurrency());
     let mut trials = Vec::new();
     while let Some((nth, trial)) = running.next().await {
         let Some(trial) = trial? else { return Ok(None) };
@@ -52,7 +60,8 @@ async fn run_all(
     let mut judge_cost = Some(0.0);
     if let Some(judge) = judge {
         judge.count_spent(bench.spending().await?).await?;
-        let judging = trials.iter_mut().map(|(nth, trial)| judge::judge(judge, case_of(*nth), trial)).collect::<Vec<_>>();
+        let judging =
+            trials.iter_mut().map(|(nth, trial)| judge::judge(judge, case_of(*nth), trial)).collect::<Vec<_>>();
         let costs: Vec<_> = stream::iter(judging).buffer_unordered(judge.concurrency()).try_collect().await?;
         let Some(costs): Option<Vec<_>> = costs.into_iter().collect() else { return Ok(None) };
         judge_cost = costs.into_iter().sum();
@@ -66,7 +75,10 @@ async fn run_all(
 }
 
 async fn trial(bench: &Bench, case: &Case) -> Result<Option<Trial>, Error> {
-    let Some(done) = bench.run(case.scope.clone(), case.prompt.clone(), case.stand_ins()).await? else { return Ok(None) };
-    let calls: Vec<_> = bench.read(move |log| path::made(log, done.item)).await?.into_iter().map(|made| made.call).collect();
+    let Some(done) = bench.run(case.scope.clone(), case.prompt.clone(), case.stand_ins()).await? else {
+        return Ok(None);
+    };
+    let calls: Vec<_> =
+        bench.read(move |log| path::made(log, done.item)).await?.into_iter().map(|made| made.call).collect();
     Ok(Some(score(case, &done.story, &calls, done.seconds)))
 }

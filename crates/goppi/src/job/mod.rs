@@ -16,7 +16,7 @@ pub use self::import::{Import, Imported, ServerList, Variable};
 use self::{file::JobFile, source::Unset};
 pub(crate) use self::{
     role::Role,
-    source::{Place, Source},
+    source::{Place, Source, explain_serde},
 };
 use crate::{
     Error, Function,
@@ -53,10 +53,20 @@ impl Job {
     /// Makes a job from the text of a job file. Its paths and its state are in `dir`, and it sees `vars`, then the
     /// variables of the `.env` in `dir`.
     pub fn parse(dir: impl AsRef<Path>, text: &str, vars: Vars) -> Result<Self, Error> {
-        let dir = dir.as_ref();
-        let vars = with_dotenv(dir, &vars)?;
-        let (file, source) = source::parse(&shown(dir.join(JOB_FILE)), text, &vars, Unset::Refuse)?;
-        check_settings(&file, &source)?;
+        Self::read(dir.as_ref(), text, &vars, Unset::Refuse)
+    }
+
+    /// As [`load`](Self::load), for a [`replay`](crate::replay): the variables that the job file names need not be set.
+    pub fn load_offline(dir: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::read(dir.as_ref(), &read_job_file(dir.as_ref())?, &Vars::from_process(), Unset::Keep)
+    }
+
+    fn read(dir: &Path, text: &str, vars: &Vars, unset: Unset) -> Result<Self, Error> {
+        let vars = with_dotenv(dir, vars)?;
+        let (file, source) = source::parse(&shown(dir.join(JOB_FILE)), text, &vars, unset)?;
+        if unset == Unset::Refuse {
+            check_settings(&file, &source)?;
+        }
         let role = Role::load(dir, &source, String::new(), file.agent())?;
         let output = role.output.clone();
 
@@ -157,7 +167,7 @@ pub fn with_dotenv(dir: &Path, vars: &Vars) -> Result<Vars, Error> {
 fn check_settings(file: &JobFile, source: &Source) -> Result<(), Error> {
     for (name, server) in &file.servers {
         let place = source.at("servers").at(name);
-        server.check().map_err(|message| place.error(message, "see docs/mcp.md for a server's keys"))?;
+        server.check().map_err(|message| place.nearest_in(&message).error(&message, source::SEE_SCHEMA))?;
     }
     match &file.notify {
         Some(notify) if notify.command.is_none() && notify.url.is_none() => {

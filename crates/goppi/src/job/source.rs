@@ -11,6 +11,8 @@ use toml::de::{DeTable, DeValue, Deserializer};
 use super::file::JobFile;
 use crate::{Error, error::suggest, files::line_at, vars::Vars};
 
+pub(super) const SEE_SCHEMA: &str = "`goppi schema` describes every key and its form";
+
 /// What an unset variable without a default leads to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unset {
@@ -49,6 +51,12 @@ impl Place<'_> {
         Self { source: self.source, keys: self.keys.iter().cloned().chain([key.to_owned()]).collect() }
     }
 
+    /// The key of this table that `message` speaks of first, or else the table.
+    pub fn nearest_in(&self, message: &str) -> Self {
+        let keys = message.split(|c: char| !c.is_alphanumeric() && c != '_').map(|word| self.at(word));
+        keys.into_iter().find(|place| self.source.lines.contains_key(&place.keys)).unwrap_or_else(|| self.clone())
+    }
+
     /// An error about this key, on its line or that of the nearest table that exists.
     pub fn error(&self, message: impl std::fmt::Display, hint: impl Into<String>) -> Error {
         let line = (1..=self.keys.len()).rev().find_map(|length| self.source.lines.get(&self.keys[..length]));
@@ -62,20 +70,35 @@ pub(super) fn parse(path: &Path, text: &str, vars: &Vars, unset: Unset) -> Resul
         Error::input(path, error.span().map(|span| line_at(text, span.start)), message, hint)
     };
     let mut table = DeTable::parse(text).map_err(refuse)?;
-    let mut walk = Walk { path, text, vars, unset, keys: Vec::new(), lines: BTreeMap::new() };
+    let mut walk = Walk { path, text, vars, unset, keys: Vec::new(), lines: BTreeMap::new(), values: Vec::new() };
     walk.table(table.get_mut())?;
-    let file = JobFile::deserialize(Deserializer::from(table)).map_err(refuse)?;
+    let file = JobFile::deserialize(Deserializer::from(table)).map_err(|error| {
+        let (at, (message, hint)) = (error.span().map(|span| span.start), explain(error.message()));
+        let key =
+            walk.values.iter().rfind(|(start, _)| Some(*start) == at).filter(|_| !message.starts_with("unknown key"));
+        let message = key.map_or_else(|| message.clone(), |(_, key)| format!("{key}: {message}"));
+        Error::input(path, at.map(|at| line_at(text, at)), message, hint)
+    })?;
     Ok((file, Source { path: path.to_owned(), lines: walk.lines }))
 }
 
-/// Serde lists every name that it would have taken; the nearest is of more use.
-fn explain(message: &str) -> (String, String) {
+/// For an unknown key or value, serde lists every name that it would have taken; the nearest is of more use.
+pub(crate) fn explain_serde(message: &str) -> Option<(String, String)> {
     let mut quoted = message.split('`').skip(1).step_by(2);
-    match (message.split_once(" `"), quoted.next()) {
-        (Some(("unknown field", _)), Some(name)) => {
-            (format!("unknown key `{name}`"), suggest_key(name, quoted.collect()))
-        }
-        (Some(("unknown variant", _)), Some(name)) => (format!("unknown value `{name}`"), suggest(name, quoted)),
+    match (message.split_once(" `")?.0, quoted.next()?) {
+        ("unknown field", name) => Some((format!("unknown key `{name}`"), suggest(name, quoted))),
+        ("unknown variant", name) => Some((format!("unknown value `{name}`"), suggest(name, quoted))),
+        _ => None,
+    }
+}
+
+fn explain(message: &str) -> (String, String) {
+    const TOP_LEVEL: [&str; 10] =
+        ["model", "skill", "skills", "prompt", "items", "id", "report", "output", "require", "on_failure"];
+    let misplaced = TOP_LEVEL.iter().find(|name| message.starts_with(&format!("unknown field `{name}`")));
+    match (explain_serde(message), misplaced) {
+        (Some((message, _)), Some(name)) => (message, format!("`{name}` belongs above the first [table] of the file")),
+        (Some(explained), None) => explained,
         // Serde quotes the value, which may have been expanded from a secret.
         _ if message.starts_with("invalid type: string") => {
             let expected = message.rsplit_once(", expected ").map_or("another type", |(_, expected)| expected);
@@ -87,21 +110,12 @@ fn explain(message: &str) -> (String, String) {
         _ if message.contains("escape") || message.contains("unicode value") => {
             (message.to_owned(), "write text with backslashes in single quotes, as in 'C:\\jobs'".into())
         }
-        _ => (in_plain_words(message), "see docs/job-file.md for every key and its form".into()),
+        _ => (in_plain_words(message), SEE_SCHEMA.into()),
     }
 }
 
 fn in_plain_words(message: &str) -> String {
     message.replace("a nonzero u32", "a whole number above 0").replace("a sequence", "a list")
-}
-
-fn suggest_key(name: &str, known: Vec<&str>) -> String {
-    const TOP_LEVEL: [&str; 10] =
-        ["model", "skill", "skills", "prompt", "items", "id", "report", "output", "require", "on_failure"];
-    if TOP_LEVEL.contains(&name) && !known.contains(&"items") {
-        return format!("`{name}` belongs above the first [table] of the file");
-    }
-    suggest(name, known)
 }
 
 struct Walk<'a> {
@@ -111,6 +125,8 @@ struct Walk<'a> {
     unset: Unset,
     keys: Vec<String>,
     lines: BTreeMap<Vec<String>, usize>,
+    /// Where each key's value starts.
+    values: Vec<(usize, String)>,
 }
 
 impl Walk<'_> {
@@ -121,6 +137,7 @@ impl Walk<'_> {
             let is_item_data = self.keys.len() > 1 && self.keys[0] == "items";
             if !is_item_data {
                 self.lines.insert(self.keys.clone(), line_at(self.text, key.span().start));
+                self.values.push((value.span().start, self.keys.join(".")));
             }
             self.value(value)?;
             self.keys.pop();

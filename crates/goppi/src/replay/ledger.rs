@@ -27,7 +27,10 @@ impl Ledger {
 
     pub fn apply(&mut self, id: WriteId, mut change: Change, stored: &Stored) {
         if let Change::Proposed { draft, .. } | Change::Intent { draft, .. } = &mut change {
-            let (root, rule) = (draft.lineage.first().copied().unwrap_or(id.item), self.rules.iter().find(|rule| rule.target == draft.key.target));
+            let (root, rule) = (
+                draft.lineage.first().copied().unwrap_or(id.item),
+                self.rules.iter().find(|rule| rule.target == draft.key.target),
+            );
             let key = match id.undo {
                 true => self.entries.get(&WriteId { undo: false, ..id }).map(|original| original.draft.key.clone()),
                 false => rule.and_then(|rule| rule.key_of(&draft.scope, &draft.call.args, root).ok()),
@@ -56,7 +59,12 @@ impl Ledger {
 
     pub fn facts(&self, consult: &Consult) -> Facts {
         let (task, keys) = (consult.task(), consult.keys());
-        let ids = self.by_root.get(&task.root()).into_iter().chain(keys.iter().filter_map(|key| self.by_key.get(*key))).flatten();
+        let ids = self
+            .by_root
+            .get(&task.root())
+            .into_iter()
+            .chain(keys.iter().filter_map(|key| self.by_key.get(*key)))
+            .flatten();
         let totals = |key: &&Key| Some((key.target.clone(), *self.totals.get(&(task.run, key.target.clone()))?));
         Facts {
             entries: ids.filter_map(|id| Some((*id, self.entries.get(id)?.clone()))).collect(),

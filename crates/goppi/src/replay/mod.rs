@@ -49,15 +49,32 @@ pub struct Difference {
 /// changes nothing.
 pub fn replay(job: &Job, run: Option<&str>, id: Option<&str>) -> Result<Replayed, Error> {
     Records::open(&job.dir)?.read(|log| {
-        let never_ran = || Error::request("there is nothing to replay", "the job has not run yet; start it with `goppi run`");
+        let never_ran =
+            || Error::request("there is nothing to replay", "the job has not run yet; start it with `goppi run`");
         let only = id.map(|id| view::find_item(log, run, id).and_then(|id| Ok(log.item(id)?))).transpose()?;
         let run = match &only {
             Some(item) => item.run,
             None => view::find_run(log, run)?.ok_or_else(never_ran)?.id,
         };
-        let (catalog, must_ask): (Catalog, Option<String>) = serde_json::from_str(&log.last_tools()?.ok_or_else(never_ran)?).map_err(crate::StoreError::from)?;
-        let roster = Roster::new(job, &catalog, Grant::new(job, &catalog, must_ask.as_deref())?, &goppi_search::Settings::words_only())?;
-        let mut walk = Walk { log, job, ledger: Ledger::new(Arc::clone(&roster.write_rules)), roster, run, only, players: HashMap::new(), is_followed: HashMap::new(), found: Replayed::default() };
+        let (catalog, must_ask): (Catalog, Option<String>) =
+            serde_json::from_str(&log.last_tools()?.ok_or_else(never_ran)?).map_err(crate::StoreError::from)?;
+        let roster = Roster::new(
+            job,
+            &catalog,
+            Grant::new(job, &catalog, must_ask.as_deref())?,
+            &goppi_search::Settings::words_only(),
+        )?;
+        let mut walk = Walk {
+            log,
+            job,
+            ledger: Ledger::new(Arc::clone(&roster.write_rules)),
+            roster,
+            run,
+            only,
+            players: HashMap::new(),
+            is_followed: HashMap::new(),
+            found: Replayed::default(),
+        };
         log.each_event(|stored| walk.take(&stored))?;
         Ok(walk.found)
     })
@@ -91,7 +108,9 @@ impl Walk<'_> {
                 let recorded = view::tell(self.log, &player.row, &player.state, stored, &event)?;
                 self.is_followed.insert(player.task.root(), false);
                 self.found.differing += 1;
-                self.found.differences.extend((self.found.differences.len() < MOST_LISTED).then_some(Difference { recorded, today }));
+                self.found
+                    .differences
+                    .extend((self.found.differences.len() < MOST_LISTED).then_some(Difference { recorded, today }));
             } else {
                 player.apply(stored.at, event.clone());
                 self.players.extend(player.state.ending().is_none().then_some((stored.item, player)));
@@ -118,7 +137,9 @@ impl Walk<'_> {
             }
             Some(parent) => {
                 let Some(parent) = self.players.get(&parent).map(|parent| &parent.task) else { return Ok(None) };
-                let Some(agent) = parent.agent.sub_agents().find(|agent| agent.name == row.agent()) else { return Ok(None) };
+                let Some(agent) = parent.agent.sub_agents().find(|agent| agent.name == row.agent()) else {
+                    return Ok(None);
+                };
                 Task { item: row.id, ancestors: parent.lineage(), agent: Arc::clone(agent), ..Task::clone(parent) }
             }
         };

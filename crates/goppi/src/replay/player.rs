@@ -32,7 +32,8 @@ impl Player {
         let task = Arc::make_mut(&mut self.task);
         (task.scope.item, task.prompt) = (input.clone(), prompt.clone());
         let is_templated = self.row.is_planned && task.ancestors.is_empty();
-        *setup != task.agent.setup || (is_templated && job.prompt.render(task.scope.names()).ok().as_ref() != Some(prompt))
+        *setup != task.agent.setup
+            || (is_templated && job.prompt.render(task.scope.names()).ok().as_ref() != Some(prompt))
     }
 
     pub fn apply(&mut self, at: Millis, mut event: Event) {
@@ -81,7 +82,9 @@ impl Player {
             Event::Undoing { by, .. } => by.is_some(),
             Event::Finished(ending) => ending.reason == Reason::MarkedCompleted,
             Event::Shortened(_) => self.task.agent.limits.context_tokens.is_none(),
-            Event::Started { .. } => self.expected.is_empty() && self.state.messages().len() == 1 && self.state.ending().is_none(),
+            Event::Started { .. } => {
+                self.expected.is_empty() && self.state.messages().len() == 1 && self.state.ending().is_none()
+            }
             Event::Replied { .. } | Event::Corrected { .. } | Event::Returned(_) | Event::Lost { .. } => false,
             Event::Overflowed { .. } | Event::AttemptEnded { .. } | Event::Rehearsed { .. } => false,
             _ => true,
@@ -91,7 +94,9 @@ impl Player {
     /// The events that today's rules make of the reply that a write got.
     fn outcome(&self, dispatch: Dispatch, recorded: &Event, at: Millis) -> Vec<Event> {
         let reply = match recorded {
-            Event::Write { change: Change::Done { text, result }, .. } => Ok(ToolReply { text: text.clone(), structured: Some(result.clone()), ..ToolReply::default() }),
+            Event::Write { change: Change::Done { text, result }, .. } => {
+                Ok(ToolReply { text: text.clone(), structured: Some(result.clone()), ..ToolReply::default() })
+            }
             Event::Write { change: Change::Failed { text }, .. } => Ok(Dispatch::reply_behind(text)),
             // Whether the attempt ended with it is the next event's to say.
             _ => return Vec::new(),
@@ -109,25 +114,35 @@ impl Player {
         };
         let ended = |ending: Ending| Ok(vec![self.state.end_attempt(&self.task, ending, at, None)]);
         match (step, ending_of(recorded)) {
-            (Step::Consult(_), Some(ending)) if ending.reason == Reason::ServerUnreachable && !self.state.is_undoing() => ended(ending.clone()),
+            (Step::Consult(_), Some(ending))
+                if ending.reason == Reason::ServerUnreachable && !self.state.is_undoing() =>
+            {
+                ended(ending.clone())
+            }
             (Step::Record(events), _) => Ok(events),
             (Step::Consult(consult), _) => {
                 let verdict = consult.decide(&ledger.facts(&consult), at);
                 match verdict.then {
                     Then::Send(dispatch) => self.sent = Some(dispatch),
-                    Then::Wait { .. } if verdict.events.is_empty() => return Err(("waits", "a write needs a person first".into())),
+                    Then::Wait { .. } if verdict.events.is_empty() => {
+                        return Err(("waits", "a write needs a person first".into()));
+                    }
                     Then::Check(probe) => return Err(("checks", probe.call.to_string())),
                     _ => {}
                 }
                 Ok(verdict.events)
             }
-            (Step::Ask { .. } | Step::Summarize { .. }, Some(ending)) if is_providers(ending.reason) => ended(ending.clone()),
+            (Step::Ask { .. } | Step::Summarize { .. }, Some(ending)) if is_providers(ending.reason) => {
+                ended(ending.clone())
+            }
             (Step::Ask { time_left }, _) => match recorded {
                 Event::Replied { ms, .. } if *ms > millis(time_left) => ended(self.task.timed_out()),
                 Event::Replied { .. } | Event::Overflowed { .. } => Ok(Vec::new()),
                 _ => Err(("asks_the_model", "the item goes on".into())),
             },
-            (Step::Summarize { .. }, _) if matches!(recorded, Event::Shortened(Shortening::Summary { .. })) => Ok(Vec::new()),
+            (Step::Summarize { .. }, _) if matches!(recorded, Event::Shortened(Shortening::Summary { .. })) => {
+                Ok(Vec::new())
+            }
             (Step::Summarize { .. }, _) => Err(("shortened", "earlier turns give way to a summary".into())),
             (Step::Work(work), _) => self.foresee_work(&work, recorded),
             (Step::Done | Step::WaitUntil(_), _) => Err(("finished", "the item has ended already".into())),
@@ -140,15 +155,26 @@ impl Player {
             Work::Delegate(delegation) => (delegation.call, Duration::MAX),
         };
         let ran = match recorded {
-            Event::Returned(returned) if !matches!(returned.outcome, Outcome::NotAllowed | Outcome::BadArguments | Outcome::Cached) => Some((returned.call, returned.ms)),
+            Event::Returned(returned)
+                if !matches!(returned.outcome, Outcome::NotAllowed | Outcome::BadArguments | Outcome::Cached) =>
+            {
+                Some((returned.call, returned.ms))
+            }
             Event::Lost { call, .. } => Some((*call, 0)),
             _ => None,
         };
-        match ran.and_then(|(call, ms)| work.iter().map(of).find(|(number, _)| *number == call).map(|(_, timeout)| (call, ms, timeout))) {
-            Some((call, ms, timeout)) if ms > millis(timeout) => Ok(vec![Event::Lost { call, message: format!("it times out after {timeout:?}"), ms: 0 }]),
+        match ran.and_then(|(call, ms)| {
+            work.iter().map(of).find(|(number, _)| *number == call).map(|(_, timeout)| (call, ms, timeout))
+        }) {
+            Some((call, ms, timeout)) if ms > millis(timeout) => {
+                Ok(vec![Event::Lost { call, message: format!("it times out after {timeout:?}"), ms: 0 }])
+            }
             Some(_) => Ok(Vec::new()),
             None => {
-                let calls = work.iter().filter_map(|work| self.state.call(of(work).0)).map(|call| format!("{} {}", call.name, call.args));
+                let calls = work
+                    .iter()
+                    .filter_map(|work| self.state.call(of(work).0))
+                    .map(|call| format!("{} {}", call.name, call.args));
                 Err(("calls", calls.collect::<Vec<_>>().join("; ")))
             }
         }
@@ -177,7 +203,9 @@ fn is_same(a: &Event, b: &Event) -> bool {
         (Event::Returned(a), Event::Returned(b)) => (a.call, a.outcome) == (b.call, b.outcome),
         (Event::Corrected { reason: a, .. }, Event::Corrected { reason: b, .. }) => a == b,
         (Event::Shortened(a), Event::Shortened(b)) => discriminant(a) == discriminant(b),
-        (Event::Write { id: a, change: one }, Event::Write { id: b, change: other }) => a == b && discriminant(one) == discriminant(other) && sent(one) == sent(other),
+        (Event::Write { id: a, change: one }, Event::Write { id: b, change: other }) => {
+            a == b && discriminant(one) == discriminant(other) && sent(one) == sent(other)
+        }
         _ => discriminant(a) == discriminant(b) && ending_of(a).map(|it| it.reason) == ending_of(b).map(|it| it.reason),
     }
 }

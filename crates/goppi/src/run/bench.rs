@@ -74,7 +74,10 @@ impl Bench {
         self.session.job.file.limits.concurrency()
     }
 
-    pub async fn read<T: Send + 'static>(&self, read: impl FnOnce(&Log<'_>) -> Result<T, StoreError> + Send + 'static) -> Result<T, Error> {
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Log<'_>) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, Error> {
         Ok(self.session.writer.run(false, move |log| read(log)).await?)
     }
 
@@ -98,9 +101,14 @@ impl Bench {
             match drive.run().await? {
                 Exit::Finished => break,
                 Exit::Stopped => return Ok(None),
-                Exit::Paused(Pause::Until(time)) => tokio::time::sleep(Duration::from_millis((time - store::now()).max(0).unsigned_abs())).await,
+                Exit::Paused(Pause::Until(time)) => {
+                    tokio::time::sleep(Duration::from_millis((time - store::now()).max(0).unsigned_abs())).await
+                }
                 Exit::Paused(Pause::OnLedger(_)) => {
-                    return Err(Error::request("a tool waits for a person, and an evaluation has none", "give that tool's result in the case's `results`"));
+                    return Err(Error::request(
+                        "a tool waits for a person, and an evaluation has none",
+                        "give that tool's result in the case's `results`",
+                    ));
                 }
             }
         }

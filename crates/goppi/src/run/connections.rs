@@ -57,7 +57,12 @@ impl Connections {
             if let Some(spec) = spec {
                 open_models(&job, options, &job.role, (&spec?, &job.file.provider, None), &mut models)?;
             }
-            let salt = store.write(false, |log| enrol(log, &roster, &toolbox.server_names()))?;
+            let salt = store.write(false, |log| {
+                if needs == Needs::ModelAndTools {
+                    log.save_last_tools(&serde_json::json!([toolbox.catalog(), must_ask]).to_string())?;
+                }
+                enrol(log, &roster, &toolbox.server_names())
+            })?;
             Ok((roster, models, salt, Writer::spawn(store)?))
         });
         let (roster, models, salt, writer) = match checked {

@@ -234,7 +234,7 @@ impl<'w, W: World> Drive<'w, W> {
     fn record(&mut self, events: impl IntoIterator<Item = Event>) -> Result<(), Error> {
         let now = self.world.now();
         for event in events {
-            self.uncommitted.push(Record::new(now, &event)?);
+            self.uncommitted.push(Record::after(&self.state, now, &event)?);
             self.apply(now, event);
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod agent_server;
 mod asking;
 mod assistant;
+mod bench;
 mod budget;
 mod connections;
 mod desk;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use goppi_core::RunId;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::bench::Bench;
 pub use self::{
     agent_server::AgentServer,
     assistant::{Assistant, ask, call},
@@ -51,19 +53,29 @@ const LONGEST_RUN_NAME: usize = 100;
 /// key; it fails no item.
 pub async fn run(job: impl Into<Arc<Job>>, options: Options) -> Result<Summary, Error> {
     let job = job.into();
-    let _lock = RunLock::take(&job.dir)?.ok_or_else(|| {
-        Error::request("this job is already running", "follow it with `goppi status`, or stop it and run again")
-    })?;
-    let summary = run_locked(&job, &options).await;
+    let lock = lock(&job).await?;
+    let summary = run_locked(&job, &options, &lock).await;
     if options.dry_run {
         Store::remove_scratch_copy(&job.dir);
     }
     summary
 }
 
-async fn run_locked(job: &Arc<Job>, options: &Options) -> Result<Summary, Error> {
+/// A run that was dropped a moment ago may still be closing its store.
+async fn lock(job: &Job) -> Result<Arc<RunLock>, Error> {
+    for _ in 0..20 {
+        if let Some(lock) = RunLock::take(&job.dir)? {
+            return Ok(Arc::new(lock));
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+    Err(Error::request("this job is already running", "follow it with `goppi status`, or stop it and run again"))
+}
+
+async fn run_locked(job: &Arc<Job>, options: &Options, lock: &Arc<RunLock>) -> Result<Summary, Error> {
     let (for_job, for_options) = (Arc::clone(job), options.clone());
-    let (store, plan, has_work) = blocking(move || prepare(&for_job, &for_options)).await?;
+    let (mut store, plan, has_work) = blocking(move || prepare(&for_job, &for_options)).await?;
+    store.run_lock = Some(Arc::clone(lock));
     let reopen = || if options.dry_run { Store::open_scratch_copy(&job.dir) } else { Store::open(&job.dir) };
     let sat =
         if has_work { sit(job, options, store, &plan, Needs::ModelAndTools).await } else { Ok(Sitting::default()) };

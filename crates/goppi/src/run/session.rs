@@ -43,24 +43,23 @@ impl Session {
 
     /// An item as the core knows it.
     pub async fn task(&self, taken: &Taken) -> Result<Arc<Task>, Error> {
-        let roster = self.fresh_roster().await?;
         let scope = Scope { item: taken.input.clone(), id: taken.row.name.clone(), run: taken.row.run_name.clone() };
         // Only an item of an older run, whose row today's template may not fit, can fail to render.
         let rendered = taken.row.is_planned.then(|| self.job.prompt.render(scope.names()).ok()).flatten();
         let prompt =
             rendered.unwrap_or_else(|| scope.item.as_str().map_or_else(|| scope.item.to_string(), str::to_owned));
-        Ok(Arc::new(Task {
-            item: taken.row.id,
-            ancestors: Vec::new(),
-            run: taken.row.run,
-            scope,
-            prompt,
-            agent: Arc::clone(&roster.agent),
-            write_rules: Arc::clone(&roster.write_rules),
-            salt: Arc::clone(&self.salt),
-            driver_began: self.began,
-            dry_run: self.options.dry_run,
-        }))
+        self.task_of(taken.row.id, taken.row.run, scope, prompt).await.map(Arc::new)
+    }
+
+    pub async fn task_of(
+        &self,
+        item: ItemId,
+        run: goppi_core::RunId,
+        scope: Scope,
+        prompt: String,
+    ) -> Result<Task, Error> {
+        let task = self.fresh_roster().await?.task(item, run, scope, prompt);
+        Ok(Task { salt: Arc::clone(&self.salt), driver_began: self.began, dry_run: self.options.dry_run, ..task })
     }
 }
 

@@ -63,7 +63,7 @@ pub enum Break {
     #[error("entry {0} was removed")]
     Removed(i64),
     /// The recorded skill and tools with this hash have changed.
-    #[error("the recorded skill and tools {0} were altered")]
+    #[error("the recorded skill and tools {0} were altered or removed")]
     SetupAltered(String),
     /// No entry has this hash, which was once the head.
     #[error("no entry has the hash {0}: the log was cut short or rewritten since that was its head")]
@@ -92,6 +92,7 @@ impl Log<'_> {
         let mut head = Head::default();
         let wanted = earlier_head.map(|text| hex::decode(text.trim()).unwrap_or_default());
         let mut is_found = wanted.as_ref().is_none_or(|wanted| *wanted == head.hash);
+        let mut setups = std::collections::BTreeSet::new();
         let walked = self.each_event(|stored| {
             let expected = head.position + 1;
             if stored.position > expected {
@@ -106,6 +107,14 @@ impl Log<'_> {
                 return Err(Stop::Broken(Break::Altered(stored.position)));
             }
             head = next;
+            if let Some(hash) = stored
+                .body
+                .strip_prefix(r#"{"started":{"setup":""#)
+                .and_then(|rest| rest.split('"').next())
+                .filter(|hash| !setups.contains(*hash))
+            {
+                setups.insert(hash.to_owned());
+            }
             is_found |= wanted.as_ref().is_some_and(|wanted| *wanted == head.hash);
             Ok(())
         });
@@ -113,15 +122,19 @@ impl Log<'_> {
             Err(Stop::Store(error)) => return Err(error),
             Err(Stop::Broken(broken)) => Some(broken),
             Ok(()) if !is_found => earlier_head.map(|hash| Break::HeadMissing(hash.to_owned())),
-            Ok(()) => self.altered_setup()?.map(Break::SetupAltered),
+            Ok(()) => self.altered_setup(setups)?.map(Break::SetupAltered),
         };
         Ok(Verified { entries: head.position, head: hex::encode(head.hash), broken })
     }
 
-    fn altered_setup(&self) -> Result<Option<String>> {
-        let setups = self.all("SELECT hash, body FROM setups", [], |row| {
-            Ok((row.get::<_, String>(0)?, goppi_core::digest(row.get_ref(1)?.as_bytes().unwrap_or_default())))
-        })?;
-        Ok(setups.into_iter().find(|(recorded, actual)| recorded != actual).map(|(recorded, _)| recorded))
+    fn altered_setup(&self, used: std::collections::BTreeSet<String>) -> Result<Option<String>> {
+        for hash in used {
+            let digest =
+                |row: &rusqlite::Row<'_>| Ok(goppi_core::digest(row.get_ref(0)?.as_bytes().unwrap_or_default()));
+            if self.one("SELECT body FROM setups WHERE hash = ?", [&hash], digest)?.as_ref() != Some(&hash) {
+                return Ok(Some(hash));
+            }
+        }
+        Ok(None)
     }
 }

@@ -12,6 +12,7 @@ use super::{
     Commit, Record, Spending, StoreError,
     chain::{Head, Link},
     record::Effect,
+    uses::{Kind, Used},
 };
 
 pub(super) type Result<T> = std::result::Result<T, StoreError>;
@@ -24,6 +25,7 @@ pub(crate) struct Log<'c> {
     head: Option<Head>,
     /// Added to the runs' rows once, at the end.
     pub(super) spent: BTreeMap<RunId, Spending>,
+    pub(super) used: BTreeMap<(RunId, Kind, String), Used>,
 }
 
 /// An item's row.
@@ -80,11 +82,12 @@ impl Stored {
 
 impl<'c> Log<'c> {
     pub fn new(connection: &'c Connection, driver: Option<i64>, now: Millis) -> Self {
-        Self { connection, driver, now, head: None, spent: BTreeMap::new() }
+        Self { connection, driver, now, head: None, spent: BTreeMap::new(), used: BTreeMap::new() }
     }
 
     /// Brings the last views up to date. The transaction can then be committed.
     pub fn finish(mut self) -> Result<()> {
+        self.save_uses()?;
         std::mem::take(&mut self.spent).into_iter().try_for_each(|(run, spent)| self.add_spending(run, &spent))
     }
 
@@ -116,6 +119,15 @@ impl<'c> Log<'c> {
 
     pub(super) fn set_meta(&self, name: &str, value: &str) -> Result<()> {
         self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [name, value]).map(drop)
+    }
+
+    /// Keeps what the servers listed, so that a replay needs none of them.
+    pub fn save_last_tools(&self, json: &str) -> Result<()> {
+        if self.last_tools()?.as_deref() == Some(json) { Ok(()) } else { self.set_meta("last_tools", json) }
+    }
+
+    pub fn last_tools(&self) -> Result<Option<String>> {
+        self.meta("last_tools")
     }
 
     /// The random text that sets this job's idempotency values apart.
@@ -192,11 +204,21 @@ impl<'c> Log<'c> {
         item.seq += i64::from(record.is_sequenced());
         match record.effect {
             Effect::None => {}
-            Effect::Spent(usage, cost) => {
+            Effect::Used(tool, ms) => self.note_call(item, Kind::Tool, &tool, ms, Some(0.0)),
+            Effect::Spent { model, usage, cost, ms, throttled_ms } => {
+                self.note_call(item, Kind::Model, &model, ms, cost);
+                if throttled_ms > 0 {
+                    self.note_use(item.run, Kind::Limits, "", throttled_ms, Some(0.0));
+                }
                 self.spent.entry(item.run).or_default().add_call(usage, cost);
                 self.end_hold(item.id, cost.and(Some(0.0)))?;
             }
-            Effect::Write(id, change) => self.change_write(id, &change, head.stamp(record.at))?,
+            Effect::Write(id, change) => {
+                if let Some(asked) = change.person().map(|_| self.entry(id)).transpose()?.flatten() {
+                    self.note_use(item.run, Kind::People, "", (record.at - asked.since).max(0), Some(0.0));
+                }
+                self.change_write(id, &change, head.stamp(record.at))?;
+            }
             Effect::Finished(ending) => {
                 let status = if ending.reason.is_completion() { "completed" } else { "failed" };
                 let sql =
@@ -228,6 +250,11 @@ impl<'c> Log<'c> {
             [item, position],
             Stored::from_row,
         )
+    }
+
+    /// The item whose call a sub-agent's item works on.
+    pub fn parent_of(&self, item: &ItemRow) -> Result<Option<ItemId>> {
+        item.name.rsplit_once(BELOW).map_or(Ok(None), |(parent, _)| self.find_item(item.run, parent))
     }
 
     /// The items of the sub-agents that have worked for `root`, at any depth.

@@ -13,6 +13,7 @@ mod queue;
 mod record;
 mod rekey;
 mod runs;
+mod uses;
 mod writer;
 
 use std::{
@@ -27,6 +28,7 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 pub use self::{
     chain::{Break, Verified},
     runs::{Counts, Spending},
+    uses::{Breakdown, Use},
 };
 pub(crate) use self::{
     log::{ItemRow, Log, Stored},
@@ -126,6 +128,8 @@ pub(crate) struct Store {
     is_synced: bool,
     /// Set while this connection drives items.
     driver: Option<Driver>,
+    /// A run's lock lasts for as long as its store can still be written, whatever becomes of its caller.
+    pub run_lock: Option<Arc<RunLock>>,
 }
 
 impl Store {
@@ -175,7 +179,7 @@ impl Store {
              PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432",
         )?;
         migrate(&mut connection)?;
-        Ok(Self { connection, dir, is_synced: false, driver: None })
+        Ok(Self { connection, dir, is_synced: false, driver: None, run_lock: None })
     }
 
     /// Reads from one snapshot, without holding up writers.

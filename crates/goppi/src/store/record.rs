@@ -1,7 +1,7 @@
 //! Events made ready for the store, so that its one thread spends no time encoding them.
 
 use goppi_core::{
-    Ending, Event, ItemId, Millis, Usage,
+    Ending, Event, ItemId, Millis, Outcome, Reply, Returned, Shortening, State, Usage,
     ledger::{Change, Consult, WriteId},
 };
 
@@ -17,21 +17,48 @@ pub(crate) struct Record {
 
 pub(super) enum Effect {
     None,
-    Spent(Usage, Option<f64>),
+    Spent {
+        model: String,
+        usage: Usage,
+        cost: Option<f64>,
+        ms: Millis,
+        throttled_ms: Millis,
+    },
+    /// A call reached this tool, and took this long.
+    Used(String, Millis),
     Write(WriteId, Box<Change>),
     Finished(Ending),
     Reopened,
     UndoRequested,
 }
 
+impl Effect {
+    fn spent(reply: &Reply, ms: Millis, throttled_ms: Millis) -> Self {
+        Self::Spent { model: reply.model.clone(), usage: reply.usage, cost: reply.cost_usd, ms, throttled_ms }
+    }
+}
+
 impl Record {
+    /// The record of a driver's event, given the state before it, which knows the tool that a result is from.
+    pub fn after(state: &State, at: Millis, event: &Event) -> Result<Self, StoreError> {
+        let used = match event {
+            Event::Returned(Returned { call, ms, outcome: Outcome::Read | Outcome::Written, .. })
+            | Event::Returned(Returned { call, ms: ms @ 1.., .. })
+            | Event::Lost { call, ms, .. } => state.call(*call).map(|call| Effect::Used(call.name.clone(), *ms)),
+            _ => None,
+        };
+        Self::new(at, event).map(|record| Self { effect: used.unwrap_or(record.effect), ..record })
+    }
+
     pub fn new(at: Millis, event: &Event) -> Result<Self, StoreError> {
         let effect = match event {
             Event::Write { id, change } => Effect::Write(*id, Box::new(change.clone())),
             Event::Finished(ending) => Effect::Finished(ending.clone()),
             Event::Reopened(_) | Event::Told { .. } => Effect::Reopened,
             Event::Undoing { by: Some(_), .. } => Effect::UndoRequested,
-            _ => event.reply().map_or(Effect::None, |reply| Effect::Spent(reply.usage, reply.cost_usd)),
+            Event::Replied { reply, ms, throttled_ms } => Effect::spent(reply, *ms, *throttled_ms),
+            Event::Shortened(Shortening::Summary { reply, ms }) => Effect::spent(reply, *ms, 0),
+            _ => Effect::None,
         };
         Ok(Self { at, body: serde_json::to_string(event)?, effect, needs_sync: event.needs_sync() })
     }

@@ -137,7 +137,7 @@ impl Log<'_> {
         Ok(format!("{stem}-{number}"))
     }
 
-    pub(super) fn add_spending(&self, run: RunId, spent: &Spending) -> Result<()> {
+    pub fn add_spending(&self, run: RunId, spent: &Spending) -> Result<()> {
         // Time counts only towards the run that the driver entered, which set `last_at` to its own start.
         let sql = "UPDATE runs SET model_calls = model_calls + ?3, unpriced = unpriced + ?4, cost_usd = cost_usd + ?5,
                        input_tokens = input_tokens + ?6, cached_tokens = cached_tokens + ?7, output_tokens = output_tokens + ?8,

@@ -90,6 +90,13 @@ CREATE INDEX events_of_item ON events (item);
 -- The processes that may be driving items. Each holds a lock on a file of its number.
 CREATE TABLE drivers (id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER);
 
+-- Time and money by model, tool, sub-agent and kind of waiting.
+CREATE TABLE uses (
+    run INTEGER, kind INTEGER, name TEXT,
+    calls INTEGER NOT NULL, ms INTEGER NOT NULL, unpriced INTEGER NOT NULL, usd REAL NOT NULL,
+    PRIMARY KEY (run, kind, name)
+) WITHOUT ROWID;
+
 -- Money that is set aside for model calls in flight.
 CREATE TABLE holds (item INTEGER PRIMARY KEY, run INTEGER NOT NULL, driver INTEGER, usd REAL NOT NULL);
 

@@ -60,6 +60,21 @@ impl Log<'_> {
         (used.unpriced, used.usd) = (used.unpriced + i64::from(cost_usd.is_none()), used.usd + cost_usd.unwrap_or(0.0));
     }
 
+    /// A call of a model or a tool, which also counts for the sub-agent that made it.
+    pub(super) fn note_call(
+        &mut self,
+        item: &super::ItemRow,
+        kind: Kind,
+        name: &str,
+        ms: Millis,
+        cost_usd: Option<f64>,
+    ) {
+        self.note_use(item.run, kind, name, ms, cost_usd);
+        if !item.agent().is_empty() {
+            self.note_use(item.run, Kind::Agent, item.agent(), ms, cost_usd);
+        }
+    }
+
     pub(super) fn save_uses(&mut self) -> Result<()> {
         let sql = "INSERT INTO uses VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
                    ON CONFLICT DO UPDATE SET calls = calls + ?4, ms = ms + ?5, unpriced = unpriced + ?6, usd = usd + ?7";
@@ -73,10 +88,16 @@ impl Log<'_> {
         let of = |kind: Kind| {
             let sql = "SELECT name, calls, ms / 1e3, iif(unpriced = 0, usd, NULL) FROM uses WHERE run = ? AND kind = ? ORDER BY usd DESC, ms DESC";
             self.all(sql, [run, kind as i64], |row| {
-                Ok(Use { name: row.get(0)?, calls: row.get::<_, i64>(1)?.unsigned_abs(), seconds: row.get(2)?, cost_usd: row.get(3)? })
+                Ok(Use {
+                    name: row.get(0)?,
+                    calls: row.get::<_, i64>(1)?.unsigned_abs(),
+                    seconds: row.get(2)?,
+                    cost_usd: row.get(3)?,
+                })
             })
         };
-        let seconds = |kind| Ok::<_, super::StoreError>(of(kind)?.iter().map(|it| it.seconds).fold(0.0, |sum, more| sum + more));
+        let seconds =
+            |kind| Ok::<_, super::StoreError>(of(kind)?.iter().map(|it| it.seconds).fold(0.0, |sum, more| sum + more));
         let sql = "SELECT total(max(?2 - (entry ->> 'since'), 0)) / 1e3 FROM writes CROSS JOIN items ON items.id = writes.root
                    WHERE writes.status IN ('proposed', 'in_doubt', 'sending') AND writes.status != 'sending' AND run = ?1";
         let still_waiting: f64 = self.one(sql, [run, self.now], |row| row.get(0))?.unwrap_or_default();

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use goppi_core::Target;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Error, error::suggest, job::Place, mcp::RemoteTool};
@@ -11,7 +12,7 @@ const LONGEST_NAME: usize = 64;
 const HASH_CHARS: usize = 8;
 
 /// A tool as its server describes it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Listed {
     /// What the model calls it.
     pub name: String,
@@ -44,6 +45,7 @@ impl Listed {
 }
 
 /// The tools, in an order that does not depend on their servers' mood, so that prompts stay cacheable.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Catalog(Vec<Listed>);
 
 impl Catalog {

@@ -57,6 +57,31 @@ impl Roster {
         Ok(Self { agent, write_rules, setups: compiler.setups, notices, aids: compiler.aids })
     }
 
+    /// A task for the job's own agent, apart from what its driver adds.
+    pub fn task(
+        &self,
+        item: goppi_core::ItemId,
+        run: goppi_core::RunId,
+        scope: goppi_core::expr::Scope,
+        prompt: String,
+    ) -> goppi_core::Task {
+        let (agent, write_rules) = (Arc::clone(&self.agent), Arc::clone(&self.write_rules));
+        let (ancestors, salt, stand_ins) = Default::default();
+        goppi_core::Task {
+            item,
+            ancestors,
+            run,
+            scope,
+            prompt,
+            agent,
+            write_rules,
+            salt,
+            driver_began: 0,
+            dry_run: false,
+            stand_ins,
+        }
+    }
+
     /// What answers `target`, if it is a built-in tool.
     pub fn aids(&self, target: &Target) -> Option<&Aids> {
         self.aids.get(target.server.strip_prefix(BUILT_IN)?)

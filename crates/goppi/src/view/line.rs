@@ -72,10 +72,13 @@ pub struct Line {
     /// How long the model or the tool took.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ms: Option<Millis>,
+    /// How long the model call was held back before that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled_ms: Option<Millis>,
 }
 
 /// JSON if it is, else text.
-pub(super) fn loosely(text: &str) -> Value {
+pub(crate) fn loosely(text: &str) -> Value {
     serde_json::from_str(text)
         .ok()
         .filter(|value: &Value| value.is_object() || value.is_array())
@@ -109,7 +112,9 @@ impl Line {
             Event::Called { call, by } => {
                 Self { event: "called", person: said(by), ..line.of_call(&call.name, loosely(&call.args)) }
             }
-            Event::Replied { reply, ms, .. } => line.reply(reply, *ms),
+            Event::Replied { reply, ms, throttled_ms } => {
+                Self { throttled_ms: Some(*throttled_ms).filter(|ms| *ms > 0), ..line.reply(reply, *ms) }
+            }
             Event::Overflowed { message, .. } => Self { event: "overflowed", detail: said(message), ..line },
             Event::Shortened(how) => line.shortening(how),
             Event::Corrected { reason, text } => {

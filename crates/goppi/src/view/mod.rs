@@ -19,9 +19,10 @@ pub use self::{
 };
 pub(crate) use self::{
     approval::{awaited_by, check_undoable, decide, open_approval},
+    line::loosely,
     mask::Mask,
-    status::status,
-    story::story,
+    status::{find_run, status},
+    story::{story, tell},
 };
 use crate::{
     Error, JOB_FILE, Job, STATE_DIR, Verified,
@@ -47,7 +48,12 @@ impl Records {
         Ok(Self { store: Store::open(dir)?, dir: dir.to_owned() })
     }
 
-    fn read<T>(&mut self, read: impl FnOnce(&Log<'_>) -> Result<T, Error>) -> Result<T, Error> {
+    /// The job's folder.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub(crate) fn read<T>(&mut self, read: impl FnOnce(&Log<'_>) -> Result<T, Error>) -> Result<T, Error> {
         // On a full or read-only disk the records are still worth reading as they stand.
         let _ = self.store.sweep();
         self.store.read(read)

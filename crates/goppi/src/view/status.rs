@@ -27,6 +27,8 @@ pub struct Status {
     pub began: Option<String>,
     /// How long goppi has been at work on it, over all sittings.
     pub seconds: f64,
+    /// Where its time and money went.
+    pub breakdown: crate::Breakdown,
     /// Its failed items, by cause.
     pub failures: Vec<Failure>,
     /// How many writes of the job wait for approval.
@@ -51,7 +53,7 @@ pub struct Failure {
 }
 
 /// The run with this name, which must exist, or else the latest run if there is one.
-pub(super) fn find_run(log: &Log<'_>, name: Option<&str>) -> Result<Option<RunRow>, Error> {
+pub(crate) fn find_run(log: &Log<'_>, name: Option<&str>) -> Result<Option<RunRow>, Error> {
     match (log.run(name)?, name) {
         (None, Some(name)) => Err(Error::request(
             format!("there is no run {name:?}"),
@@ -73,6 +75,7 @@ pub(crate) fn status(log: &Log<'_>, name: Option<&str>) -> Result<Status, Error>
         items: log.counts(run.id)?,
         cost_usd: run.spending.cost_usd(),
         usage: run.spending,
+        breakdown: log.breakdown(run.id)?,
         began: Some(time(run.began_at)),
         seconds: run.worked_ms as f64 / 1e3,
         failures: log.failure_reasons(run.id)?.into_iter().map(failure).collect::<Result<_, Error>>()?,

@@ -72,7 +72,7 @@ pub(crate) fn story(log: &Log<'_>, id: ItemId) -> Result<Story, StoreError> {
 }
 
 /// The line for a stored event. A write is told with the arguments that were sent, which `bind` may have changed.
-pub(super) fn tell(
+pub(crate) fn tell(
     log: &Log<'_>,
     item: &ItemRow,
     state: &State,
