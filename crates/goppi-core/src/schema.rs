@@ -24,9 +24,16 @@ pub(crate) struct Fault {
 }
 
 impl Schema {
-    /// Compiles `schema`.
+    /// Compiles `schema`. Generators of older drafts often do not say which they write.
     pub fn new(schema: &Value) -> Result<Self, SchemaError> {
-        jsonschema::validator_for(schema).map(Self).map_err(|error| SchemaError(error.to_string()))
+        let older = |error| {
+            jsonschema::draft7::new(schema)
+                .or_else(|_| jsonschema::draft4::new(schema))
+                .ok()
+                .filter(|_| schema.get("$schema").is_none())
+                .ok_or(error)
+        };
+        jsonschema::validator_for(schema).or_else(older).map(Self).map_err(|error| SchemaError(error.to_string()))
     }
 
     /// Says how `value` misses the schema, if it does.

@@ -25,8 +25,8 @@ macro_rules! template {
     };
 }
 
-const ORDERS: Files = template!("orders": "skills/SKILL.md", "goppi.toml");
-const WEATHER: Files = template!("weather": "plan.json", "skills/SKILL.md", "goppi.toml");
+const ORDERS: Files = template!("orders": "cases.jsonl", "skills/SKILL.md", "goppi.toml");
+const WEATHER: Files = template!("weather": "cases.jsonl", "plan.json", "skills/SKILL.md", "goppi.toml");
 const BLANK: Files = template!("blank": "items.txt", "skills/SKILL.md", "goppi.toml");
 const ADOPTED: Files = template!("adopted": "goppi.toml");
 

@@ -76,7 +76,10 @@ fn each_check_can_fail_and_pass() {
         (json!({"answer": {"contains": "90000"}}), Some("lacks")),
         (json!({"answer": {"excludes": "89000"}}), Some("the answer has")),
         (json!({"answer": {"pattern": "^\\d+$"}}), Some("does not match")),
-        (json!({"results": {"get_order": "A", "request_refund": {"b": 1}}, "answer": {"equals": "Refunded. A {\"b\":1}"}}), None),
+        (
+            json!({"results": {"get_order": "A", "request_refund": {"b": 1}}, "answer": {"equals": "Refunded. A {\"b\":1}"}}),
+            None,
+        ),
         (json!({"answer": {"fields": {"ok": true}}}), Some("`ok` is missing")),
         (json!({"errors": {"request_refund": "closed"}}), Some("ended as write_failed")),
         (json!({"errors": {"request_refund": "closed"}, "exit_reason": "write_failed"}), None),
@@ -109,13 +112,18 @@ fn a_flaky_case_lowers_pass_hat_k_more_than_pass_at_1() {
     write_cases(&job, &["flaky", "steady"].map(|item| json!({"item": item, "answer": {"equals": "yes"}})));
     let result = job.goppi("eval cases.jsonl --repeat 4 --json").exits(1).json();
     assert_eq!([&result["pass_at_1"]["value"], &result["pass_hat_k"]["value"]], [0.875, 0.5]);
-    assert!(result["pass_hat_k"]["low"].as_f64().unwrap() < 0.1 && result["pass_hat_k"]["high"].as_f64().unwrap() > 0.9);
+    assert!(
+        result["pass_hat_k"]["low"].as_f64().unwrap() < 0.1 && result["pass_hat_k"]["high"].as_f64().unwrap() > 0.9
+    );
 }
 
 #[test]
 fn a_damaged_skill_and_a_weaker_model_show_as_flips() {
     let job = shop(clerk);
-    write_cases(&job, &[look_then_refund(), json!({"name": "<other> \u{1}", "item": ORDER, "calls": [{"tool": "request_refund"}]})]);
+    write_cases(
+        &job,
+        &[look_then_refund(), json!({"name": "<other> \u{1}", "item": ORDER, "calls": [{"tool": "request_refund"}]})],
+    );
     job.goppi("eval cases.jsonl --save base.json").exits(0);
     job.goppi("eval cases.jsonl --against openai:gpt-5.4-nano").exits(0).says("0 regressed, 1 fixed");
     job.write("SKILL.md", "Skip the look-up.");
@@ -123,19 +131,34 @@ fn a_damaged_skill_and_a_weaker_model_show_as_flips() {
     ran.says(&format!("regressed  {ORDER} (100% → 0%)")).says("expected").says("│ request_refund");
     job.goppi("eval cases.jsonl --baseline last").exits(1).says("0 regressed, 0 fixed");
     let xml = job.read("out.xml");
-    assert!(xml.contains(r#"tests="2" failures="1""#) && xml.contains("&lt;other&gt; \u{fffd}") && xml.matches("<failure ").count() == 1, "{xml}");
+    assert!(
+        xml.contains(r#"tests="2" failures="1""#)
+            && xml.contains("&lt;other&gt; \u{fffd}")
+            && xml.matches("<failure ").count() == 1,
+        "{xml}"
+    );
 }
 
 #[test]
 fn a_model_judges_against_the_rubric() {
     let job = Job::new("", |request| match serde_json::from_str::<Value>(&request.prompt) {
         Ok(graded) if graded["rubric"] == "mute" => Reply::text("I would rather not."),
-        Ok(graded) => Reply::text(json!({"reason": "It is curt.", "meets_rubric": graded["rubric"] == graded["answer"]}).to_string()),
+        Ok(graded) => Reply::text(
+            json!({"reason": "It is curt.", "meets_rubric": graded["rubric"] == graded["answer"]}).to_string(),
+        ),
         Err(_) => Reply::text("brief"),
     });
     job.write("goppi.toml", "[limits]\nattempts = 1");
-    write_cases(&job, &["brief", "polite", "mute"].map(|rubric| json!({"name": rubric, "item": "x", "answer": {"rubric": rubric}})));
-    job.goppi("eval cases.jsonl").exits(1).says("1 of 3 cases passed").says("It is curt.").omits("FAIL brief").says("judging $");
+    write_cases(
+        &job,
+        &["brief", "polite", "mute"].map(|rubric| json!({"name": rubric, "item": "x", "answer": {"rubric": rubric}})),
+    );
+    job.goppi("eval cases.jsonl")
+        .exits(1)
+        .says("1 of 3 cases passed")
+        .says("It is curt.")
+        .omits("FAIL brief")
+        .says("judging $");
 }
 
 #[test]

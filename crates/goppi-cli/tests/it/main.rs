@@ -15,6 +15,8 @@ mod real_tools;
 mod refunds;
 mod shop;
 mod stopping;
+mod evaluation;
+mod replay;
 mod support;
 #[cfg(unix)]
 mod terminal;

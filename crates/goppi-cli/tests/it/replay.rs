@@ -30,7 +30,13 @@ fn each_changed_rule_shows_its_first_difference() {
     let job = shop(clerk);
     job.run(0);
     for (old, new, differing, recorded, today) in [
-        (r#"approve = "auto""#, r#"approve = { when = "item == '20260801-0012'" }"#, 1, "write_intent", "write_proposed"),
+        (
+            r#"approve = "auto""#,
+            r#"approve = { when = "item == '20260801-0012'" }"#,
+            1,
+            "write_intent",
+            "write_proposed",
+        ),
         (r#"approve = "auto""#, "approve = \"auto\"\nmax_count = 1", 1, "write_intent", "write_proposed"),
         (r#"approve = "auto""#, "approve = \"auto\"\nok = \"result.nothing\"", 2, "write_done", "write_failed"),
         ("{{ args.order_id }}", "{{ args.order_id[:4] }}", 1, "write_intent", ""),
@@ -42,10 +48,18 @@ fn each_changed_rule_shows_its_first_difference() {
         job.write("goppi.toml", SHOP.replace(old, new));
         let found = job.goppi("replay --json").exits(1).json();
         let first = &found["differences"][0];
-        assert_eq!((&found["differing"], &first["recorded"]["event"]), (&json!(differing), &json!(recorded)), "{new}: {found}");
+        assert_eq!(
+            (&found["differing"], &first["recorded"]["event"]),
+            (&json!(differing), &json!(recorded)),
+            "{new}: {found}"
+        );
         assert!(today.is_empty() || first["today"]["event"] == today, "{new}: {found}");
     }
-    job.goppi("replay").exits(1).says("recorded  write intent").says("(turn_limit)").says("2 of 2 items would go differently");
+    job.goppi("replay")
+        .exits(1)
+        .says("recorded  write intent")
+        .says("(turn_limit)")
+        .says("2 of 2 items would go differently");
 }
 
 const TEAM: &str = r#"
@@ -103,12 +117,16 @@ fn status_tells_where_time_and_money_went() {
     let job = team_after_decisions();
     let status = job.status();
     let (breakdown, number) = (&status["breakdown"], |value: &serde_json::Value| value.as_f64().unwrap());
-    let named = |kind: &str, name: &str| breakdown[kind].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone();
+    let named = |kind: &str, name: &str| {
+        breakdown[kind].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone()
+    };
     let [parent, child] = ["openai:gpt-5.4-mini", "anthropic:claude-haiku-5-5"].map(|name| named("models", name));
     assert!((number(&parent["cost_usd"]) + number(&child["cost_usd"]) - number(&status["cost_usd"])).abs() < 1e-12);
     assert_eq!(number(&parent["calls"]) + number(&child["calls"]), number(&status["usage"]["model_calls"]));
     assert_eq!(named("agents", "clerk")["cost_usd"], child["cost_usd"]);
     assert!(number(&child["seconds"]) >= 0.02 * number(&child["calls"]));
-    assert!(number(&named("tools", "get_order")["calls"]) >= 3.0 && number(&breakdown["waiting_for_people_seconds"]) > 0.0);
+    assert!(
+        number(&named("tools", "get_order")["calls"]) >= 3.0 && number(&breakdown["waiting_for_people_seconds"]) > 0.0
+    );
     job.goppi("status").exits(0).says("agent   clerk").says("waiting for people");
 }

@@ -84,6 +84,9 @@ async fn run_locked(job: &Arc<Job>, options: &Options, lock: &Arc<RunLock>) -> R
     let mirrored = plan.mirror.as_ref().map_or(Ok(()), |mirror| mirror.update(&mut store));
     let Sitting { worked, first_report } = sat?;
     mirrored?;
+    if plan.writes_reports {
+        reports::retract(job, &mut store, plan.run)?;
+    }
     let status = store.read(|log| view::status(log, Some(&plan.name)))?;
     let is_whole_plan = options.only.is_empty() && options.limit.is_none();
     let outcome = match worked.outcome(options) {

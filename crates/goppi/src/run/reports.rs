@@ -91,6 +91,18 @@ pub(super) fn restore(job: &Job, store: &mut Store, run: RunId) -> Result<usize,
     }
 }
 
+/// Removes the reports of items that a person had undone, which would tell of writes that no longer stand.
+pub(super) fn retract(job: &Job, store: &mut Store, run: RunId) -> Result<(), Error> {
+    let undone = store.read(|log| Ok(log.undone_with_report(run)?))?;
+    for item in &undone {
+        let path = store.read(|log| Ok(log.report_path(*item)?))?.map(|path| job.dir.join(path));
+        path.iter()
+            .filter(|path| path.exists())
+            .try_for_each(|path| fs::remove_file(path).map_err(Error::file("remove", path)))?;
+    }
+    if undone.is_empty() { Ok(()) } else { Ok(store.write(false, |log| log.set_reported(&undone))?) }
+}
+
 /// A power cut can leave an unsynced file empty.
 fn has_content(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.len() > 0)

@@ -37,6 +37,7 @@ pub async fn undo(
     let outcome = sit(&job, &options, store, &plan, Needs::Tools).await?.worked.outcome(&options);
 
     let mut store = Store::open(&job.dir)?;
+    super::reports::retract(&job, &mut store, first.run)?;
     // A run that is going on keeps the file up to date by itself.
     if let Some(path) = items::plan_json_path(&job)
         && let Some(_lock) = RunLock::take(&job.dir)?

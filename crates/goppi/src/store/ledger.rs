@@ -44,8 +44,7 @@ impl Log<'_> {
 
     /// How many entries are proposed, and how many are in doubt.
     pub fn count_open(&self) -> Result<(u64, u64)> {
-        let sql = "SELECT total(status = 'proposed'), total(status = 'in_doubt') FROM writes
-                   WHERE status IN ('proposed', 'in_doubt', 'sending')";
+        let sql = "SELECT total(iif(status = 'proposed', count, 0)), total(iif(status = 'in_doubt', count, 0)) FROM open_writes";
         Ok(self
             .one(sql, [], |row| Ok((row.get::<_, f64>(0)? as u64, row.get::<_, f64>(1)? as u64)))?
             .unwrap_or_default())

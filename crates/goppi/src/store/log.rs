@@ -66,9 +66,9 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
-    const COLUMNS: &str = "SELECT id, item, at, hash, body FROM events";
+    pub(super) const COLUMNS: &str = "SELECT id, item, at, hash, body FROM events";
 
-    fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
+    pub(super) fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
         let bytes = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_bytes().unwrap_or_default());
         let body = String::from_utf8_lossy(bytes(4)?).into_owned();
         Ok(Self { position: row.get(0)?, item: row.get(1)?, at: row.get(2)?, hash: bytes(3)?.to_vec(), body })

@@ -169,9 +169,7 @@ impl Log<'_> {
 
     /// Each reason for which items of the plan failed, with how many did, most first.
     pub fn failure_reasons(&self, run: RunId) -> Result<Vec<(String, u64)>> {
-        let sql = "SELECT reason, count(*) FROM items INDEXED BY items_failed
-                   WHERE run = ? AND reason != 'completed' AND status = 'failed' AND position IS NOT NULL
-                   GROUP BY reason ORDER BY 2 DESC";
+        let sql = "SELECT reason, count FROM causes WHERE run = ? AND count > 0 ORDER BY 2 DESC";
         self.all(sql, [run], |row| Ok((row.get(0)?, count(row, 1)?)))
     }
 
@@ -180,6 +178,12 @@ impl Log<'_> {
         let sql = "SELECT name, detail FROM items INDEXED BY items_failed
                    WHERE run = ? AND reason != 'completed' AND reason = ? AND position IS NOT NULL LIMIT ?";
         self.all(sql, params![run, reason, limit], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    /// The undone items whose reports have not been removed yet.
+    pub fn undone_with_report(&self, run: RunId) -> Result<Vec<ItemId>> {
+        let sql = "SELECT id FROM items WHERE run = ? AND reason != 'completed' AND reason = 'undone' AND NOT reported";
+        self.all(sql, [run], |row| row.get(0))
     }
 
     pub fn failed_with_writes(&self, run: RunId) -> Result<Vec<String>> {

@@ -27,18 +27,27 @@ pub(super) fn each_line(
     masked: &[String],
     mut visit: impl FnMut(&Value) -> io::Result<()>,
 ) -> Result<(), Error> {
+    let mut line_of = teller(log, masked);
+    log.each_event(|stored| visit(&line_of(&stored)?).map_err(Error::file("write", Path::new("the audit lines"))))
+}
+
+/// Gives the line of each entry that it is handed. They must follow one another, from any entry on.
+pub(super) fn teller<'a>(
+    log: &'a Log<'_>,
+    masked: &'a [String],
+) -> impl FnMut(&Stored) -> Result<Value, StoreError> + 'a {
     let mut open = HashMap::new();
-    log.each_event(|stored| {
-        let teller = match open.entry(stored.item) {
+    move |stored| {
+        let item = match open.entry(stored.item) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Open::before(log, &stored, masked)?),
+            Entry::Vacant(entry) => entry.insert(Open::before(log, stored, masked)?),
         };
-        let line = teller.line(log, &stored)?;
-        if teller.state.ending().is_some() {
+        let line = item.line(log, stored)?;
+        if item.state.ending().is_some() {
             open.remove(&stored.item);
         }
-        visit(&line).map_err(Error::file("write", Path::new("the audit lines")))
-    })
+        Ok(line)
+    }
 }
 
 impl<'a> Open<'a> {
