@@ -8,15 +8,15 @@ mod audit;
 mod bad_input;
 mod by_hand;
 mod doubt;
+mod evaluation;
 mod first_run;
 mod import;
 mod items;
 mod real_tools;
 mod refunds;
+mod replay;
 mod shop;
 mod stopping;
-mod evaluation;
-mod replay;
 mod support;
 #[cfg(unix)]
 mod terminal;
