@@ -85,7 +85,10 @@ impl<'a> Desk<'a> {
         }
         let rivals = self.rivals(claim);
         let made: Vec<_> = rivals.iter().copied().filter(|it| it.status == Status::Done && !it.id.undo).collect();
-        if let Some(busy) = rivals.iter().find(|rival| is_busy(rival)) {
+        if let Some(undoing) = rivals.iter().find_map(|rival| self.see_undo_through(rival)) {
+            return undoing;
+        }
+        if let Some(busy) = rivals.iter().find(|rival| rival.status == Status::Sending) {
             return Verdict::wait(busy, None);
         }
         if let Some(same) = made.iter().find(|entry| claim.is_like(entry)) {
@@ -106,7 +109,7 @@ impl<'a> Desk<'a> {
                 Some(own) if own.status == Status::Proposed => return Verdict::wait(own, None),
                 Some(Entry { permit: Some(permit @ Permit::Person(_)), .. }) => Ok(permit.clone()),
                 _ if !seen.is_empty() => Err("a write with other arguments was already made under this key".into()),
-                _ => self.permit_by_rule(claim),
+                _ => self.permit_by_rule(claim).and_then(|permit| self.unless_denied(claim, permit)),
             };
         match permit {
             Ok(permit) => self.send(Sending::claimed(claim, permit, own, unsettled)),
@@ -120,13 +123,14 @@ impl<'a> Desk<'a> {
         if claim.rule.key.is_some() {
             return others.filter(|entry| entry.draft.key == claim.draft.key).collect();
         }
+        let undos = others.clone().filter(|entry| entry.is_open_undo() && entry.draft.key == claim.draft.key);
         let own_item = others.filter(|entry| entry.root() == self.task.root() && entry.counts());
         let latest = own_item.clone().max_by_key(|entry| entry.sent.map(|(_, position)| position)).map(|it| it.id);
         let is_rival = |entry: &&Entry| match entry.status {
             Status::Done => Some(entry.id) == latest && !claim.rule.repeatable,
             _ => true,
         };
-        own_item.filter(|entry| claim.is_like(entry)).filter(is_rival).collect()
+        own_item.filter(|entry| claim.is_like(entry)).filter(is_rival).chain(undos).collect()
     }
 
     /// What lets the write through unasked, or why a person is needed. Whatever cannot be read needs one.
@@ -155,6 +159,16 @@ impl<'a> Desk<'a> {
         }
     }
 
+    /// Whatever had a person asked, such as a cap, may have passed by now. Their refusal has not.
+    fn unless_denied(self, claim: &Claim, permit: Permit) -> Result<Permit, String> {
+        let is_denied = |entry: &Entry| entry.status == Status::Denied && !entry.id.undo && claim.is_like(entry);
+        if self.facts.entries.values().any(is_denied) {
+            Err("the same write was denied before".into())
+        } else {
+            Ok(permit)
+        }
+    }
+
     fn propose(self, claim: &Claim, why: String, seen: Vec<WriteId>, first_call: u32) -> Verdict {
         let in_context = |entry: &&Entry| entry.id.item == claim.id.item && entry.id.call >= first_call;
         let mut earlier = self.own_writes().filter(in_context);
@@ -164,17 +178,6 @@ impl<'a> Desk<'a> {
             Some(denied) if !is_waiting => claim.answer(Outcome::Denied, denial(denied)),
             _ => claim.id.changed(Change::Proposed { draft: Box::new(claim.draft.clone()), why, seen }),
         }])
-    }
-}
-
-/// Whether the key is in the hands of someone whose outcome must be waited for.
-fn is_busy(entry: &Entry) -> bool {
-    match entry.status {
-        Status::Sending => true,
-        Status::Proposed | Status::Approved | Status::InDoubt | Status::Failed => entry.id.undo,
-        // An undo that was found not to have happened is about to be sent again.
-        Status::Void => entry.id.undo,
-        Status::Denied | Status::Done | Status::Undone => false,
     }
 }
 

@@ -1,8 +1,8 @@
 //! What the ledger adds to a context's start, and what it can hold against its end.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::Arc};
 
-use super::{Change, Entry, Status, Verdict, consult::Desk};
+use super::{Change, Entry, Status, Verdict, WriteId, WriteRule, consult::Desk};
 use crate::{Ending, Event, Reason, json::excerpt};
 
 const BRIEFING: &str =
@@ -12,7 +12,9 @@ impl Desk<'_> {
     pub(super) fn start(self) -> Verdict {
         let (mut briefing, mut written) = (String::new(), Vec::new());
         for entry in self.own_writes() {
+            let undo = self.facts.entries.get(&WriteId { undo: true, ..entry.id });
             let outcome = match entry.status {
+                Status::Done if undo.is_some_and(Entry::is_open_undo) => continue,
                 Status::Done => "done, with the result",
                 Status::Denied => "denied by a person, with the reason",
                 Status::Failed => "failed, with the error",
@@ -48,8 +50,13 @@ impl Desk<'_> {
         if let Some(settling) = self.settle_own() {
             return settling;
         }
+        let mut own = self.facts.entries.values().filter(|entry| entry.draft.lineage.contains(&self.task.item));
+        if let Some(undoing) = own.find_map(|entry| self.see_undo_through(entry)) {
+            return undoing;
+        }
         let Some(failed) = self.own_writes().find(|entry| self.is_left_failed(entry, first_call)) else {
-            return Verdict::record([verdict.clone()]);
+            let withdrawn = self.withdraw_unsent("the agent that asked for it has ended");
+            return Verdict::record(withdrawn.into_iter().chain([verdict.clone()]));
         };
         let detail = format!("{} failed: {}", failed.draft.call, excerpt(&failed.note, 300));
         Verdict::record([self.task.fail(Ending::new(Reason::WriteFailed, detail))])
@@ -59,8 +66,14 @@ impl Desk<'_> {
     /// later call under the key got through or was denied.
     fn is_left_failed(self, entry: &Entry, first_call: u32) -> bool {
         let in_context = entry.id.item == self.task.item && entry.id.call >= first_call;
+        // Without a key, all of an item's writes with one tool are filed together, and only their arguments differ.
+        let is_same = |other: &Entry| {
+            let same_args = |rule: &Arc<WriteRule>| rule.same_args(&entry.draft.call.args, &other.draft.call.args);
+            entry.draft.key.text().is_some() || self.rule_for(entry).is_some_and(same_args)
+        };
         let makes_up_for_it = |other: &Entry| {
             other.draft.key == entry.draft.key
+                && is_same(other)
                 && other.id > entry.id
                 && other.id.item == entry.id.item
                 && matches!(other.status, Status::Done | Status::Denied | Status::Failed)

@@ -298,6 +298,11 @@ impl Entry {
         !self.id.undo && !matches!(self.status, Status::Proposed | Status::Approved | Status::Denied | Status::Void)
     }
 
+    /// Whether it is an undo that was begun, and is neither made nor denied.
+    pub(super) fn is_open_undo(&self) -> bool {
+        self.id.undo && !matches!(self.status, Status::Done | Status::Denied)
+    }
+
     /// Why a person is asked about it.
     pub fn why(&self) -> String {
         match &self.doubt {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Invocation, Key};
+use super::{Draft, Invocation, Key};
 use crate::{
     Args, ItemId, Target,
     expr::{Condition, ExprError, Names, Scope, Template, ValueTemplate},
@@ -83,6 +83,19 @@ pub struct TotalCap {
     pub of: Condition,
     /// The bound.
     pub is: f64,
+}
+
+impl Check {
+    /// Whether it makes the same read for both writes, and asks the same of the result.
+    pub(super) fn confuses(&self, a: &Draft, b: &Draft) -> bool {
+        let read = |draft: &Draft| self.call.render(draft.scope.names().with_args(&draft.call.args)).ok();
+        let differs = |name: &String| match name.split('.').collect::<Vec<_>>()[..] {
+            ["args"] => a.call.args != b.call.args,
+            ["args", field, ..] => a.call.args.get(field) != b.call.args.get(field),
+            _ => false,
+        };
+        read(a) == read(b) && !self.done.reads().iter().any(differs)
+    }
 }
 
 impl CallTemplate {

@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{Change, Claim, Doubt, Draft, Entry, Invocation, Permit, Then, Verdict, WriteId, WriteRule, consult::Desk};
+use super::{
+    Change, Claim, Doubt, Draft, Entry, Invocation, Permit, Status, Then, Verdict, WriteId, WriteRule, consult::Desk,
+};
 use crate::{Ending, Event, Millis, Outcome, Reason, Returned, State, Task, ToolFault, ToolReply, digest_json};
 
 const NOT_OK: &str = "The write failed, since `";
@@ -54,7 +56,7 @@ impl Desk<'_> {
         let mut call = draft.call.clone();
         let idempotency = rule.and_then(|rule| rule.idempotency_arg.as_ref()).map(|name| {
             let earlier = repeats.and_then(|entry| entry.idempotency.clone());
-            let value = earlier.unwrap_or_else(|| idempotency_value(&self.task.salt, id, draft));
+            let value = earlier.unwrap_or_else(|| self.idempotency_value(id, draft));
             call.args.insert(name.clone(), value.as_str().into());
             value
         });
@@ -67,12 +69,15 @@ impl Desk<'_> {
         let dispatch = Dispatch { call, timeout, id, draft: draft.clone(), rule: rule.cloned(), answers };
         Verdict { events: taken_over.into_iter().chain([intent]).collect(), then: Then::Send(Box::new(dispatch)) }
     }
-}
 
-/// Shaped as a UUID, which is what most servers ask for.
-fn idempotency_value(salt: &str, id: WriteId, draft: &Draft) -> String {
-    let hex = digest_json(serde_json::json!([salt, id.item, id.call, draft.call.args]));
-    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[12..15], &hex[15..18], &hex[18..30])
+    /// Shaped as a UUID, which is what most servers ask for. It changes with each undo under the key: another call may
+    /// have taken this one's value over, and the server would drop a second write under it.
+    fn idempotency_value(self, id: WriteId, draft: &Draft) -> String {
+        let entries = self.facts.entries.values();
+        let undone = entries.filter(|entry| entry.status == Status::Undone && entry.draft.key == draft.key).count();
+        let hex = digest_json(serde_json::json!([self.task.salt, id.item, id.call, undone, draft.call.args]));
+        format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[12..15], &hex[15..18], &hex[18..30])
+    }
 }
 
 impl Dispatch {

@@ -66,19 +66,23 @@ impl Desk<'_> {
         }
     }
 
+    /// Whether what the check sees may be another write's doing. One that was undone counts, since some undos only
+    /// compensate.
+    fn has_look_alike(self, entry: &Entry) -> bool {
+        let (own, check) = (&entry.draft, self.rule_for(entry).and_then(|rule| rule.check.as_ref()));
+        let others = self.facts.entries.values().filter(|other| other.id != entry.id && other.counts());
+        others.map(|other| &other.draft).filter(|other| other.key.target == own.key.target).any(|other| {
+            (other.key == own.key && own.key.text().is_some()) || check.is_some_and(|it| it.confuses(own, other))
+        })
+    }
+
     pub(super) fn checked(self, id: WriteId, question: &str, finding: &Finding) -> Verdict {
         let stands = |entry: &&Entry| entry.status == Status::InDoubt && entry.question == question;
         let Some(entry) = self.facts.entries.get(&id).filter(stands) else { return Verdict::record([]) };
         let settled = |done| Change::Settled { done, result: None, by: None };
-        let is_earlier_write =
-            |other: &Entry| other.status == Status::Done && other.draft.key == entry.draft.key && !other.id.undo;
         match finding {
-            Finding::Done
-                if !id.undo
-                    && entry.draft.key.text().is_some()
-                    && self.facts.entries.values().any(is_earlier_write) =>
-            {
-                unsettled(id, "its check cannot tell it from the earlier write under the same key".into(), None)
+            Finding::Done if !id.undo && self.has_look_alike(entry) => {
+                unsettled(id, "its check cannot tell it from another write that was sent".into(), None)
             }
             Finding::Done => Verdict::record(id.took_effect(settled(true))),
             Finding::NotDone if entry.tries >= self.task.agent.limits.tool_attempts => {

@@ -25,7 +25,17 @@ impl Desk<'_> {
         for kept in made {
             detail += &format!("; not undone: {}", kept.draft.call);
         }
+        for failed in self.own_writes().filter(|entry| entry.status == Status::Failed) {
+            detail += &format!("; not undone, since it reported an error: {}", failed.draft.call);
+        }
         Verdict::record([Event::Finished(Ending::new(ending.reason, detail))])
+    }
+
+    /// The next move on `entry`, if it is an undo that was begun. Whoever it holds up may make that move, since the
+    /// agent that began it may belong to a run that is over, or to a parent that has given up on it.
+    pub(super) fn see_undo_through(self, entry: &Entry) -> Option<Verdict> {
+        let original = self.facts.entries.get(&WriteId { undo: false, ..entry.id }).filter(|_| entry.is_open_undo())?;
+        self.reverse(original, entry.since)
     }
 
     /// The next move towards reversing `original`, or `None` if it is to stay.
