@@ -143,7 +143,8 @@ impl<'s, S: Scene> Process<'s, S> {
         let (is_waiting, is_sending) = scene
             .stage()
             .write(Some(self.driver), |log| Ok::<_, Error>((log.has_waiting(queue)?, log.is_sending()?)))?;
-        Ok((is_waiting && is_sending) || (scene.stall(self.driver) && is_waiting))
+        let is_patient = (is_waiting && is_sending) || scene.stall(self.driver);
+        Ok(is_waiting && is_patient)
     }
 
     async fn carry(&self, row: ItemRow, input: Value, state: State) -> Result<(), Error> {
