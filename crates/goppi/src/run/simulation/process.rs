@@ -178,6 +178,7 @@ impl<'s, S: Scene> Process<'s, S> {
             salt: "salt".into(),
             driver_began: self.began,
             dry_run: false,
+            stand_ins: Default::default(),
         };
         let mut drive = Drive::new(self, Arc::new(task), state, row.seq);
         let exit = drive.run().await?;
