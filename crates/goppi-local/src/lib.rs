@@ -4,6 +4,7 @@
 //! in a folder or in the Hugging Face cache, and downloads what is missing.
 
 mod chat;
+mod embedding;
 mod engine;
 mod error;
 mod files;
@@ -13,6 +14,7 @@ mod llama;
 mod settings;
 mod vocabulary;
 
+pub use embedding::Embedder;
 pub use engine::{DEFAULT_MODEL, Engine, MAX_REPLY_TOKENS};
 pub use error::Error;
 pub use settings::{OnProgress, Progress, Settings};

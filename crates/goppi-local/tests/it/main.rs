@@ -4,6 +4,7 @@
 
 mod chat;
 mod download;
+mod embedding;
 mod open;
 mod stand_in_hub;
 mod tiny_model;
