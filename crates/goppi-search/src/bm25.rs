@@ -39,18 +39,21 @@ impl Bm25 {
         Self { postings, lengths, mean_length }
     }
 
-    /// A score for each document, which is 0 where it shares no term with the query.
+    /// A score for each document, as a share of the most that this query could score: from 0, where it has none of
+    /// the query's terms, towards 1. One stray word of a long query thus stays small, even if nothing does better.
     pub(crate) fn scores(&self, query: &str) -> Vec<f32> {
         let mut scores = vec![0.0; self.lengths.len()];
+        let mut most = f32::MIN_POSITIVE;
         // In sorted order, so that the sums round the same way every time.
         for term in BTreeSet::from_iter(terms(query)) {
-            let Some(holders) = self.postings.get(&term) else { continue };
+            let holders = self.postings.get(&term).map_or(&[][..], Vec::as_slice);
             let rarity = ((self.lengths.len() as f32 + 1.0) / (holders.len() as f32 + 0.5)).ln();
+            most += rarity;
             for &(index, count) in holders {
                 let saturation = K1 * (1.0 - B + B * self.lengths[index] / self.mean_length);
                 scores[index] += rarity * count / (count + saturation);
             }
         }
-        scores
+        scores.into_iter().map(|score| score / most).collect()
     }
 }

@@ -2,11 +2,19 @@
 
 use std::sync::OnceLock;
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::bm25::Bm25;
+#[cfg(feature = "embeddings")]
+use crate::meaning::Meaning;
 use crate::{Document, Settings};
 
 /// Only this much of a query is read.
 pub const MAX_QUERY_CHARS: usize = 2_000;
+/// Bounds the memory that scores take.
+const QUERIES_AT_ONCE: usize = 64;
+/// Added for a title that is the query. Words and meaning give at most 1 each.
+const NAMED: f32 = 2.0;
 
 /// A document that a search found.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,12 +29,20 @@ pub struct Hit {
 pub struct Index {
     documents: Vec<Document>,
     words: OnceLock<Bm25>,
+    #[cfg(feature = "embeddings")]
+    meaning: Option<Meaning>,
 }
 
 impl Index {
-    /// Cheap: all work waits for the first search.
-    pub fn new(documents: Vec<Document>, _settings: Settings) -> Self {
-        Self { documents, words: OnceLock::new() }
+    /// Cheap: all work waits for the first search. Indexes that exist at the same time share their model.
+    #[cfg_attr(not(feature = "embeddings"), expect(unused_variables))]
+    pub fn new(documents: Vec<Document>, settings: Settings) -> Self {
+        Self {
+            documents,
+            words: OnceLock::new(),
+            #[cfg(feature = "embeddings")]
+            meaning: Meaning::new(settings),
+        }
     }
 
     /// At most `limit` documents, best first, and none for a query that relates to none. A document whose title is
@@ -37,16 +53,37 @@ impl Index {
         self.search_many(&[query], limit).pop().unwrap_or_default()
     }
 
-    /// What [`Self::search`] returns for each of the queries.
+    /// What [`Self::search`] returns for each of the queries, on all cores.
     pub fn search_many(&self, queries: &[&str], limit: usize) -> Vec<Vec<Hit>> {
-        let words = self.words.get_or_init(|| Bm25::new(&self.documents));
-        queries.iter().map(|query| clip(query)).map(|query| self.best(query, words.scores(query), limit)).collect()
+        let queries: Vec<String> = queries.iter().map(|query| clip(query)).collect();
+        let mut hits = Vec::new();
+        for batch in queries.chunks(QUERIES_AT_ONCE) {
+            let mut scores: Vec<_> = batch.iter().map(|query| self.words().scores(query)).collect();
+            self.add_meaning(batch, &mut scores);
+            hits.extend(batch.iter().zip(scores).map(|(query, scores)| self.best(query, scores, limit)));
+        }
+        hits
+    }
+
+    /// Like [`Self::search`], but by BM25 alone, so it never waits for a model.
+    pub fn search_words(&self, query: &str, limit: usize) -> Vec<Hit> {
+        let query = clip(query);
+        self.best(&query, self.words().scores(&query), limit)
+    }
+
+    fn words(&self) -> &Bm25 {
+        self.words.get_or_init(|| Bm25::new(&self.documents))
+    }
+
+    #[cfg_attr(not(feature = "embeddings"), expect(unused_variables))]
+    fn add_meaning(&self, queries: &[String], scores: &mut [Vec<f32>]) {
+        #[cfg(feature = "embeddings")]
+        self.meaning.iter().for_each(|meaning| meaning.add_to(scores, queries, &self.documents));
     }
 
     fn best(&self, query: &str, scores: Vec<f32>, limit: usize) -> Vec<Hit> {
-        let above_all = scores.iter().copied().fold(0.0, f32::max) + 1.0;
         let is_named = |index: usize| !query.is_empty() && self.documents[index].title.eq_ignore_ascii_case(query);
-        let hit = |(index, score)| Hit { index, score: if is_named(index) { above_all + score } else { score } };
+        let hit = |(index, score)| Hit { index, score: if is_named(index) { NAMED + score } else { score } };
         let mut hits: Vec<Hit> = scores.into_iter().enumerate().map(hit).filter(|hit| hit.score > 0.0).collect();
         // The sort is stable, so equal scores keep the documents' order.
         hits.sort_by(|a, b| b.score.total_cmp(&a.score));
@@ -55,7 +92,7 @@ impl Index {
     }
 }
 
-fn clip(query: &str) -> &str {
-    let query = query.trim();
-    query.char_indices().nth(MAX_QUERY_CHARS).map_or(query, |(end, _)| &query[..end])
+/// The part of a query that is read, with Hangul composed.
+fn clip(query: &str) -> String {
+    query.trim().nfc().take(MAX_QUERY_CHARS).collect()
 }

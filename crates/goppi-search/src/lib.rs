@@ -6,6 +6,8 @@ mod bm25;
 mod document;
 mod index;
 mod korean;
+#[cfg(feature = "embeddings")]
+mod meaning;
 mod settings;
 mod terms;
 
