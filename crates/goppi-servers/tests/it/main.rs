@@ -4,6 +4,7 @@
 mod http;
 mod notes;
 mod orders;
+mod rag;
 mod stdio;
 mod support;
 mod tools;

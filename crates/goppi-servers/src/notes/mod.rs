@@ -1,4 +1,8 @@
-//! The `notes` server: a notebook on SQLite, a clock and an adder.
+//! The `notes` server: a notebook on SQLite, a search of it and of a folder, a clock and an adder.
+
+mod documents;
+mod passages;
+mod search;
 
 use std::sync::Arc;
 
@@ -19,12 +23,14 @@ const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS notes (note_id TEXT PRIMARY KEY
 
 pub(crate) fn open(settings: &Settings) -> Result<Offer, Error> {
     let book = &Arc::new(Database::open(&settings.data_dir, "notes.db", |db| db.execute_batch(SCHEMA))?);
+    let library = &Arc::new(search::Library::open(Arc::clone(book), settings)?);
     Ok(Offer::default()
         .tool("add", "Add two numbers.", Effect::Reads, book, add)
         .tool("get_time", "Get the current date and time.", Effect::Reads, book, get_time)
         .tool("save_note", "Save a note. It replaces any note with the same id.", Effect::Overwrites, book, save_note)
         .tool("list_note", "List all saved notes.", Effect::Reads, book, list_note)
-        .tool("delete_note", "Delete a note by its id.", Effect::Overwrites, book, delete_note))
+        .tool("delete_note", "Delete a note by its id.", Effect::Overwrites, book, delete_note)
+        .tool("rag_search", search::DESCRIPTION, Effect::Reads, library, search::rag_search))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -97,10 +103,14 @@ struct Notes {
 }
 
 async fn list_note(book: Arc<Database>, _: Nothing) -> Result<Notes, ToolError> {
+    Ok(Notes { notes: all_notes(&book)? })
+}
+
+fn all_notes(book: &Database) -> rusqlite::Result<Vec<Note>> {
     book.read(|db| {
         let mut query = db.prepare_cached("SELECT note_id, note_content FROM notes ORDER BY note_id")?;
         let notes = query.query_map([], |row| Ok(Note { note_id: row.get(0)?, note_content: row.get(1)? }))?;
-        Ok(Notes { notes: notes.collect::<Result<_, _>>()? })
+        notes.collect()
     })
 }
 
