@@ -22,6 +22,17 @@ pub struct Cli {
     pub command: Command,
 }
 
+impl Cli {
+    /// The job's folder, which `run` also takes as an argument.
+    pub fn job_dir(&self) -> PathBuf {
+        match &self.command {
+            Command::Run(Run { folder: Some(folder), .. }) if self.dir.as_os_str() == "." => folder.clone(),
+            Command::Run(Run { folder: Some(folder), .. }) => self.dir.join(folder),
+            _ => self.dir.clone(),
+        }
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a working job into the folder; nothing is overwritten

@@ -46,6 +46,7 @@ struct Shown {
     began: Option<Instant>,
     finished: u64,
     failures: u64,
+    waits: u64,
     total: u64,
     rehearsed: Vec<serde_json::Value>,
 }
@@ -60,6 +61,7 @@ impl Display {
             began: None,
             finished: 0,
             failures: 0,
+            waits: 0,
             total: 0,
             rehearsed: Vec::new(),
         };
@@ -85,6 +87,15 @@ impl Display {
             }
             Progress::Began { .. } => shown.bar.iter().for_each(ProgressBar::finish_and_clear),
             Progress::Notice(text) => shown.line(format!("note: {}", plain(text))),
+            Progress::Settling { item, after } if after >= Duration::from_secs(2) => {
+                let (item, after) = (brief(item, 80), duration(after.as_secs_f64()));
+                shown.of_waiting(format!(
+                    "{item}: a write is in doubt, and is checked again in {after}; `goppi approvals` lists it"
+                ));
+            }
+            Progress::Waits { id } => {
+                shown.of_waiting(format!("write {id} waits for a person; `goppi approvals` lists it"))
+            }
             Progress::Download { file, done, total } => {
                 shown.gauge(done, total, format!("{} of {}  {}", HumanBytes(done), HumanBytes(total), one_line(file)));
             }
@@ -146,6 +157,13 @@ impl Shown {
         match &mut self.held {
             Some(held) => held.push(line),
             None => self.beside_bar(|| note(line)),
+        }
+    }
+
+    fn of_waiting(&mut self, line: String) {
+        self.waits += 1;
+        if self.waits <= MOST_LINES {
+            self.line(line);
         }
     }
 

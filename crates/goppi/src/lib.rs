@@ -18,6 +18,7 @@ pub mod model;
 mod replay;
 mod run;
 mod store;
+mod telemetry;
 mod tools;
 pub mod vars;
 mod view;

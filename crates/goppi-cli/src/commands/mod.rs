@@ -18,8 +18,9 @@ use crate::{
     text::{print, print_json},
 };
 
-pub async fn dispatch(Cli { dir, command }: Cli) -> Result<Exit> {
-    match command {
+pub async fn dispatch(cli: Cli) -> Result<Exit> {
+    let dir = cli.job_dir();
+    match cli.command {
         Command::Run(args) => return run::run(&dir, args).await,
         Command::Ask(args) => return run::ask(&dir, args).await,
         Command::Undo(args) => return run::undo(&dir, args).await,

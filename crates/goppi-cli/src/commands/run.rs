@@ -16,11 +16,7 @@ use crate::{
 };
 
 pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
-    let dir = match &args.folder {
-        Some(folder) if dir == Path::new(".") => folder.clone(),
-        folder => folder.as_ref().map_or_else(|| dir.to_owned(), |folder| dir.join(folder)),
-    };
-    let job = Job::load(&dir)?;
+    let job = Job::load(dir)?;
     let display = Display::new(Detail::Plan, args.driving.json);
     let Run { limit, only, name, dry_run, .. } = args;
     let summary = goppi::run(job, Options { limit, only, name, dry_run, ..driving(&display, &args.driving) }).await;
@@ -33,7 +29,7 @@ pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
         }
         print_json(&status)?;
     }
-    close(&summary, &dir, dry_run).iter().for_each(note);
+    close(&summary, dir, dry_run).iter().for_each(note);
     Ok(summary.outcome.into())
 }
 

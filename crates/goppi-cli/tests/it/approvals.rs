@@ -44,6 +44,16 @@ fn with_wait_a_run_stays_for_decisions_from_another_process_and_that_time_is_not
 }
 
 #[test]
+fn a_run_that_stays_says_what_it_waits_for() {
+    let shop = Shop::open();
+    let job = shop.job("items = ['A']", KEYED);
+    let run = job.spawn("run --wait");
+    wait_until("the item waits", || job.count("waiting") == 1);
+    job.goppi("approve --all").exits(0);
+    run.wait().exits(0).says("goppi approv");
+}
+
+#[test]
 fn parallel_calls_are_decided_one_by_one() {
     let shop = Shop::open();
     let job = shop.job("items = ['A + B + C']", KEYED);

@@ -91,6 +91,14 @@ fn verify_names_the_first_entry_that_was_altered_removed_or_reordered() {
 }
 
 #[test]
+fn verify_shows_that_a_recorded_skill_was_removed() {
+    let job = Job::new("items = ['a']", answers);
+    job.run(0);
+    tamper(&job, "DELETE FROM setups");
+    job.goppi("audit --verify").exits(1).says("skill");
+}
+
+#[test]
 fn masked_fields_show_nowhere_in_the_audit_output() {
     const CARD: &str = "0000-1111-2222-3333";
     const PHONE: &str = "010-0000-0000";

@@ -37,6 +37,18 @@ fn no_layer_sends_a_write_again_after_its_effect() {
 }
 
 #[test]
+fn a_bare_refusal_after_the_effect_does_not_lead_to_a_second_write() {
+    for status in [401, 403] {
+        let shop = Shop::open();
+        shop.server.fail_next("pay", [Fault::Status(status)]);
+        let job = shop.job(HASTY, AUTO);
+        job.goppi("run");
+        job.run(3);
+        assert_eq!(shop.paid(), ["A"], "{status}");
+    }
+}
+
+#[test]
 fn a_person_settles_a_write_that_a_kill_left_in_doubt_while_other_items_go_on() {
     let cases = [
         (Fault::Hang, "--done", "confirmed"),
@@ -82,6 +94,13 @@ fn not_done_is_not_believed_before_settle_after() {
     wait_until("the late payment takes effect", || shop.paid() == ["A"]);
     run.kill();
     assert_eq!(shop.received("pay").len(), 1);
+}
+
+#[test]
+fn a_run_that_waits_out_settle_after_says_so() {
+    let shop = Shop::open();
+    shop.server.fail_next("pay", [LOST]);
+    shop.job(HASTY, &format!("{AUTO}{}", check("2s"))).run(0).says("in doubt");
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod replay;
 mod shop;
 mod stopping;
 mod support;
+mod telemetry;
 #[cfg(unix)]
 mod terminal;
 mod undo;

@@ -78,6 +78,18 @@ fn closed() -> Stdio {
 }
 
 #[test]
+fn a_closed_pipe_neither_stops_a_run_nor_changes_its_exit_code() {
+    let job = Job::new("items = ['a', 'bad']\n[limits]\nattempts = 1", |request| {
+        if request.prompt == "bad" { Reply::refusal("No.") } else { answers(request) }
+    });
+    for line in ["run -v", "run --json"] {
+        let status = job.command(line).stdout(closed()).stderr(closed()).status().unwrap();
+        assert_eq!(status.code(), Some(1), "{line} tells of the failed item by its exit code");
+    }
+    assert_eq!(job.count("completed"), 1);
+}
+
+#[test]
 fn a_closed_pipe_ends_a_listing_quietly() {
     let job = Job::new("items = ['a']", answers);
     job.run(0);

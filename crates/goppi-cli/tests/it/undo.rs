@@ -50,6 +50,15 @@ fn an_item_undone_by_hand_stays_undone_until_it_is_asked_for() {
 }
 
 #[test]
+fn the_report_of_an_undone_item_does_not_go_on_saying_that_it_was_paid() {
+    let shop = Shop::open();
+    let job = shop.job("items = ['A']", &format!("{AUTO}{UNDO}"));
+    job.run(0);
+    job.goppi("undo A").exits(0);
+    assert!(!job.path("reports/A.md").exists());
+}
+
+#[test]
 fn an_undo_is_approved_as_its_original_was() {
     for (decision, left) in [("approve", 0), ("deny", 1)] {
         let shop = Shop::open();

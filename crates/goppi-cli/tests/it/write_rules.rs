@@ -189,6 +189,16 @@ fn a_new_key_template_or_server_name_does_not_make_done_writes_look_new() {
 }
 
 #[test]
+fn done_writes_follow_a_renamed_server_whose_old_name_is_given_to_another() {
+    let shop = Shop::open();
+    let job = shop.job("items = ['A']", AUTO);
+    job.run(0);
+    job.edit("goppi.toml", "[servers.main]", "[servers.main]\nbuiltin = 'notes'\n[servers.bank]");
+    job.goppi("run --name next").exits(0);
+    assert_eq!(shop.paid(), ["A"]);
+}
+
+#[test]
 fn done_writes_are_remembered_through_a_time_without_their_key() {
     let shop = Shop::open();
     let job = shop.job("items = ['A']", AUTO);

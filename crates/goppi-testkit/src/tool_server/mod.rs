@@ -152,6 +152,8 @@ pub struct Call {
     pub tool: String,
     /// Its arguments.
     pub args: Value,
+    /// Its `_meta`.
+    pub meta: Value,
 }
 
 /// What the server has seen.

@@ -40,7 +40,11 @@ pub fn receive(shared: &Arc<Shared>, mut message: Value, out: Out) {
     let params = message["params"].take();
     let name = params["name"].as_str().unwrap_or(&method).to_owned();
     if method == "tools/call" {
-        script.seen.calls.push(Call { tool: name.clone(), args: params["arguments"].clone() });
+        script.seen.calls.push(Call {
+            tool: name.clone(),
+            args: params["arguments"].clone(),
+            meta: params["_meta"].clone(),
+        });
     }
     let fault = script.faults.get_mut(&name).and_then(|faults| faults.pop_front()).unwrap_or(Fault::None);
     tokio::spawn(Exchange { shared: shared.clone(), id: message["id"].take(), method, params, out }.run(fault));

@@ -189,7 +189,10 @@ impl Link {
     }
 
     /// Sends one request, once.
-    pub async fn request(&self, request: &Request<'_>, params: Value) -> Result<Reply, CallError> {
+    pub async fn request(&self, request: &Request<'_>, mut params: Value) -> Result<Reply, CallError> {
+        if let Some(context) = crate::telemetry::trace_context() {
+            params["_meta"] = context;
+        }
         let (ticket, mut events) = self.inbox.issue(request.headers.clone(), request.asking);
         let mut pending = Pending { inbox: &self.inbox, ticket: ticket.clone(), handle: None };
         let mut message = CustomRequest::new(request.method, Some(params));

@@ -13,6 +13,7 @@ use crate::{
     job::Role,
     model::{self, Model, ModelError, Notice, Prefix, ProviderConfig},
     store::{self, Log, Store, Writer},
+    telemetry::Telemetry,
     tools::{Grant, Roster, ToolLists, Toolbox},
 };
 
@@ -32,6 +33,7 @@ pub(super) struct Connections {
     /// By the agent's name. Empty where no model is needed.
     pub models: HashMap<String, Arc<Model>>,
     pub budget: Option<Budget>,
+    pub telemetry: Option<Telemetry>,
     pub salt: Arc<str>,
     pub began: Millis,
     /// Who is told what is not about any one sitting.
@@ -75,6 +77,10 @@ impl Connections {
         toolbox.set_aside().iter().chain(&roster.notices).for_each(|notice| options.tell(Progress::Notice(notice)));
         Ok(Self {
             budget: job.file.limits.budget_usd.map(Budget::new),
+            telemetry: Telemetry::from_env(job.file.id.is_some()).unwrap_or_else(|why| {
+                options.tell(Progress::Notice(&format!("no traces are sent: {why}")));
+                None
+            }),
             salt: salt.into(),
             began: store::now(),
             options: options.clone(),
@@ -100,7 +106,12 @@ impl Connections {
     }
 
     pub async fn close(&self) -> Result<(), Error> {
-        let (closed, ()) = tokio::join!(self.writer.close(), self.toolbox.close());
+        let exporting = futures_util::future::OptionFuture::from(self.telemetry.as_ref().map(Telemetry::close));
+        let (closed, (), all_arrived) = tokio::join!(self.writer.close(), self.toolbox.close(), exporting);
+        if all_arrived == Some(false) {
+            self.options
+                .tell(Progress::Notice("the OpenTelemetry collector did not take all spans; the run is not affected"));
+        }
         Ok(closed?)
     }
 

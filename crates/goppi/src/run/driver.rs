@@ -12,10 +12,13 @@ use goppi_core::{
     millis, next,
 };
 
+use opentelemetry::trace::FutureExt;
+
 use crate::{
     Error,
     model::{Answer, ModelError},
     store::{Commit, Pause, Record},
+    telemetry::Telemetry,
     tools::Request,
 };
 
@@ -59,6 +62,11 @@ pub(crate) trait World: Sync {
     /// Makes one call. An error means that it never left, and that the operator must act.
     fn call(&self, request: Request<'_>) -> impl Future<Output = Result<Result<ToolReply, ToolFault>, Error>> + Send;
 
+    /// Where spans and metrics go, if anywhere.
+    fn telemetry(&self) -> Option<&Telemetry> {
+        None
+    }
+
     /// Is shown each event, with the state before it.
     fn observe(&self, task: &Task, state: &State, event: &Event);
 }
@@ -99,7 +107,8 @@ impl<'w, W: World> Drive<'w, W> {
 
     /// Takes steps until the item finishes, waits or is stopped. What happened is committed even after an error.
     pub async fn run(&mut self) -> Result<Exit, Error> {
-        let exit = self.steps().await;
+        let span = self.world.telemetry().map(|telemetry| telemetry.agent(&self.task));
+        let exit = self.steps().with_context(span.unwrap_or_default()).await;
         self.flush().await?;
         exit
     }
@@ -242,6 +251,7 @@ impl<'w, W: World> Drive<'w, W> {
 
     fn apply(&mut self, at: Millis, event: Event) {
         self.world.observe(&self.task, &self.state, &event);
+        self.world.telemetry().into_iter().for_each(|telemetry| telemetry.observe(&self.task, &self.state, &event));
         if matches!(event, Event::Started { .. } | Event::Shortened(_)) {
             self.conversation = W::Conversation::default();
         }
@@ -304,7 +314,10 @@ fn delegate<'a>(
 
 async fn timed(world: &impl World, request: Request<'_>) -> Result<(Result<ToolReply, ToolFault>, Millis), Error> {
     let began = world.now();
-    let result = world.call(request).await?;
+    let traced = world.telemetry().map(|telemetry| (telemetry, telemetry.tool_call(request)));
+    let span = traced.as_ref().map(|(_, call)| call.context.clone()).unwrap_or_default();
+    let result = world.call(request).with_context(span).await;
+    traced.into_iter().for_each(|(telemetry, call)| telemetry.tool_ended(call, result.as_ref().ok()));
     // Anything past the timeout was spent queued behind the server's rate, or with the machine asleep.
-    Ok((result, (world.now() - began).clamp(0, millis(request.timeout))))
+    Ok((result?, (world.now() - began).clamp(0, millis(request.timeout))))
 }

@@ -105,6 +105,18 @@ pub enum Progress<'a> {
         /// The question's [`Approval::id`].
         id: &'a str,
     },
+    /// An item has a write in doubt, whose check is to be made again once it can no longer arrive.
+    Settling {
+        /// The item.
+        item: &'a str,
+        /// How long that is from now.
+        after: std::time::Duration,
+    },
+    /// A write has begun to wait for a person, and the run stays for it with nobody to ask in place.
+    Waits {
+        /// Its [`Approval::id`].
+        id: &'a str,
+    },
     /// A dry run came to a write.
     Rehearsed {
         /// The item.

@@ -168,11 +168,20 @@ async fn drive(crew: &Crew, taken: Taken) -> Result<Option<bool>, Error> {
     }
     let mut drive = Drive::new(session, Arc::clone(&task), state, taken.row.seq);
     if let Exit::Paused(pause) = drive.run().await? {
+        if let Pause::OnLedger(Some(time)) = pause {
+            let after = Duration::from_millis((time - store::now()).max(0).unsigned_abs());
+            session.options.tell(Progress::Settling { item: &task.scope.id, after });
+        }
         let parked = session.writer.run(false, move |log| {
             log.park(item, pause)?;
             if pause == Pause::OnLedger(None) { log.awaited_by(item) } else { Ok(Vec::new()) }
         });
-        parked.await?.into_iter().for_each(|entry| crew.desk.raise(entry.question));
+        for question in parked.await?.into_iter().map(|entry| entry.question) {
+            if session.options.wait && session.options.approver.is_none() {
+                session.options.tell(Progress::Waits { id: &question });
+            }
+            crew.desk.raise(question);
+        }
     }
     let Some(ending) = drive.state.ending() else { return Ok(None) };
     if let Some((reports, answer)) = crew.reports.as_ref().zip(drive.state.answer()) {

@@ -100,7 +100,15 @@ impl World for Session {
         conversation: &mut Conversation,
         question: Question<'_>,
     ) -> Result<Option<Result<Answer, ModelError>>, Error> {
-        self.ask_model(conversation, question).await
+        let Question { task, state, .. } = question;
+        let mut traced = None;
+        if let Some((telemetry, model)) = self.telemetry.as_ref().zip(self.models.get(&task.agent.name)) {
+            let setup = self.setup(state.setup()).await?;
+            traced = Some((telemetry, telemetry.model_call(task, model.spec(), &setup.skill, state.messages())));
+        }
+        let asked = self.ask_model(conversation, question).await?;
+        traced.into_iter().zip(&asked).for_each(|((telemetry, call), asked)| telemetry.model_ended(call, asked));
+        Ok(asked)
     }
 
     async fn call(&self, request: Request<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
@@ -108,6 +116,10 @@ impl World for Session {
             Some(aids) => aids.call(&self.toolbox, request).await,
             None => self.toolbox.call(request).await,
         }
+    }
+
+    fn telemetry(&self) -> Option<&crate::telemetry::Telemetry> {
+        self.telemetry.as_ref()
     }
 
     fn observe(&self, task: &Task, state: &State, event: &Event) {

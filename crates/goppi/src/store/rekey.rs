@@ -18,7 +18,14 @@ impl Log<'_> {
                     Ok((row.get(0)?, row.get(1)?))
                 })?;
             let is_outdated = |(name, print): &&(String, String)| {
-                if name == server { *print != fingerprint } else { !servers.contains(name) }
+                let still_has_it =
+                    || rules.iter().any(|other| other.target.server == *name && other.target.tool == *tool);
+                let is_new_here = known.iter().all(|(name, _)| name != server);
+                if name == server {
+                    *print != fingerprint
+                } else {
+                    !still_has_it() && (is_new_here || !servers.contains(name))
+                }
             };
             for (old_server, _) in known.iter().filter(is_outdated) {
                 if self.one("SELECT 1 FROM drivers WHERE id IS NOT ?", [self.driver], |_| Ok(()))?.is_some() {

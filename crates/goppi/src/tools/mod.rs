@@ -60,6 +60,11 @@ impl PartialEq for ToolLists {
 }
 
 impl Request<'_> {
+    /// Whether it goes to an MCP server, not to a Rust function or a built-in tool.
+    pub fn is_for_server(&self) -> bool {
+        self.target.server != FUNCTIONS && !self.target.server.starts_with(roster::BUILT_IN)
+    }
+
     fn timed_out(&self) -> ToolFault {
         ToolFault::NoReply(format!("{} timed out after {:?}", self.target.tool, self.timeout))
     }

@@ -24,7 +24,7 @@ const DEFER_ABOVE_TOKENS: u64 = 10_000;
 const DEFINITION_BYTES_PER_TOKEN: u64 = 4;
 
 /// Starts the server name of built-in tools. No job file can give a server such a name by accident.
-const BUILT_IN: &str = "goppi:";
+pub(super) const BUILT_IN: &str = "goppi:";
 
 pub(crate) struct Roster {
     /// The job's own agent, which holds the others as tools.

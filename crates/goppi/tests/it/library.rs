@@ -135,3 +135,17 @@ async fn a_stopped_run_goes_on_where_it_was() {
     assert_eq!(goppi::run(bench.job(TOML, acts), Options::default()).await.unwrap().outcome, Outcome::Completed);
     assert_eq!((bench.calls(), bench.provider.requests().len()), (vec!["a".into(), "b".into()], 4));
 }
+
+#[tokio::test]
+async fn a_run_whose_future_is_dropped_can_be_run_again() {
+    const TOML: &str = "items = ['a', 'b']\n[tools.write.act]\napprove = 'auto'\nkey = '{{ args.id }}'";
+    let (bench, called) = (Bench::new(), CancellationToken::new());
+    let calling = called.clone();
+    let job = bench.job(TOML, move |id| acts(id).inspect(|_| calling.cancel()));
+    assert!(called.run_until_cancelled(goppi::run(job, Options::default())).await.is_none());
+
+    let summary = goppi::run(bench.job(TOML, acts), Options::default()).await.unwrap();
+    let items = summary.status.items;
+    assert_eq!((items.completed + summary.status.in_doubt, items.running), (2, 0), "{:?}", summary.status);
+    assert_eq!(bench.calls(), ["a", "b"]);
+}
