@@ -148,3 +148,13 @@ fn undo_works_while_a_run_waits() {
     run.wait().exits(1);
     assert_eq!(shop.paid(), ["B"]);
 }
+
+#[test]
+fn an_undo_whose_result_is_not_ok_goes_to_a_person_and_keeps_its_key() {
+    let shop = Shop::open();
+    let rule = format!("{AUTO}{}", UNDO.replacen("tool =", "ok = 'result.never_given', tool =", 1));
+    let job = shop.job("items = ['A']", &rule);
+    job.run(0);
+    job.goppi("undo A").exits(3);
+    assert_eq!((field(&job.approvals()[0], "state"), job.events("write_undone").len()), ("in_doubt", 0));
+}

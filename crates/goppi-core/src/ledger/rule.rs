@@ -30,6 +30,8 @@ pub struct WriteRule {
     pub check: Option<Check>,
     /// The call that reverses a write.
     pub undo: Option<CallTemplate>,
+    /// What the undo's own result must show for it to count as made.
+    pub undo_ok: Option<Condition>,
     /// The argument by which the server drops repeats.
     pub idempotency_arg: Option<String>,
     /// Whether doing it twice is harmless.

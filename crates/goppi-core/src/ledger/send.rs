@@ -16,7 +16,7 @@ const NOT_OK_FOR: &str = "` does not hold for: ";
 pub(super) struct Sending<'a> {
     pub id: WriteId,
     pub draft: &'a Draft,
-    /// Absent for an undo, which has no rule of its own.
+    /// An undo has its original's.
     pub rule: Option<&'a Arc<WriteRule>>,
     pub permit: Permit,
     /// The call that the outcome answers.
@@ -54,7 +54,7 @@ impl Desk<'_> {
             return Verdict { events: Vec::new(), then: Then::Wait { keys: vec![draft.key.clone()], until: None } };
         }
         let mut call = draft.call.clone();
-        let idempotency = rule.and_then(|rule| rule.idempotency_arg.as_ref()).map(|name| {
+        let idempotency = rule.filter(|_| !id.undo).and_then(|rule| rule.idempotency_arg.as_ref()).map(|name| {
             let earlier = repeats.and_then(|entry| entry.idempotency.clone());
             let value = earlier.unwrap_or_else(|| self.idempotency_value(id, draft));
             call.args.insert(name.clone(), value.as_str().into());
@@ -136,7 +136,8 @@ impl Dispatch {
         if reply.is_error {
             return Some(reply.text.clone());
         }
-        let ok = self.rule.as_ref()?.ok.as_ref()?;
+        let rule = self.rule.as_ref()?;
+        let ok = if self.id.undo { &rule.undo_ok } else { &rule.ok }.as_ref()?;
         let names = self.draft.scope.names().with_args(&self.draft.call.args).with_result(Some(result));
         (!ok.holds(names)).then(|| format!("{NOT_OK}{}{NOT_OK_FOR}{}", ok.source(), reply.text))
     }

@@ -92,6 +92,14 @@ impl Desk<'_> {
             }
             _ => Permit::LikeOriginal,
         };
-        Some(self.send(Sending { id, draft: &draft, rule: None, permit, answers: None, repeats: None, tries: 0 }))
+        Some(self.send(Sending {
+            id,
+            draft: &draft,
+            rule: self.rule_for(original),
+            permit,
+            answers: None,
+            repeats: None,
+            tries: 0,
+        }))
     }
 }

@@ -198,6 +198,8 @@ pub(crate) struct UndoFile {
     /// Its arguments: templates over `args`, `result` and `item`.
     #[serde(default)]
     pub args: Map<String, Value>,
+    /// What the undo's own `result` must show, for tools that report failure as an ordinary result.
+    pub ok: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]

@@ -179,8 +179,8 @@ impl Log<'_> {
             Pause::Until(until) => ("pending", Some(until)),
             Pause::OnLedger(until) => ("waiting", until),
         };
-        let sql =
-            "UPDATE items SET status = iif(wake_at IS NULL, ?, 'pending'), wake_at = coalesce(wake_at, ?) WHERE id = ?";
+        let sql = "UPDATE items SET status = iif(wake_at IS NULL, ?, 'pending'), wake_at = coalesce(wake_at, ?)
+                   WHERE id = ? AND status = 'running'";
         self.execute(sql, params![status, until, item]).map(drop)
     }
 

@@ -63,6 +63,12 @@ pub(super) fn compile(
             .as_ref()
             .map(|undo| compiler.call(&undo.tool, &undo.args, WITH_RESULT, &place.at("undo")))
             .transpose()?,
+        undo_ok: file
+            .undo
+            .iter()
+            .find_map(|undo| undo.ok.as_ref())
+            .map(|ok| compiler.condition(ok, &["result", "item", "id", "run"], &place.at("undo")))
+            .transpose()?,
         idempotency_arg: file.idempotency_arg.clone(),
         repeatable: file.repeatable,
         max_count: file.max_count,

@@ -129,6 +129,7 @@ impl Shape {
             settle_after: Duration::from_millis(SETTLE_AFTER.unsigned_abs()),
         };
         WriteRule {
+            undo_ok: None,
             target: target(tool),
             approve: match self.asks {
                 Asks::Always => Approve::Ask,
