@@ -97,7 +97,7 @@ fn tell(outcome: &Imported, name: &str, dir: &Path) -> String {
             format!("imported; add its tools after `{}`", command(dir, &format!("login {}", id_argument(name))))
         }
         Imported::Down(reason) => format!("did not start, so it is commented out\n{}", indented(reason, "    ")),
-        Imported::Skipped(reason) => format!("not imported: {reason}"),
+        Imported::Skipped(reason) => format!("not imported: {}", one_line(reason)),
     }
 }
 

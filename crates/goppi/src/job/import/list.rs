@@ -52,10 +52,10 @@ impl ServerList {
 fn servers(root: &Value, job_dir: &Path) -> Map<String, Value> {
     // Claude Code's own ~/.claude.json also keeps a list for each project.
     let of_project = &root["projects"][&*job_dir.to_string_lossy()]["mcpServers"];
-    let lists = [&root["mcpServers"], &root["servers"], of_project].map(Value::as_object);
     let is_server = |entry: &Value| ["transport", "command", "url"].iter().any(|key| entry[key].is_string());
-    match root.as_object() {
-        Some(by_name) if by_name.values().any(is_server) => by_name.clone(),
-        _ => lists.into_iter().flatten().flat_map(Map::clone).collect(),
-    }
+    let lists = [&root["mcpServers"], &root["servers"], of_project].into_iter().filter(|list| !is_server(list));
+    let listed: Map<_, _> = lists.filter_map(Value::as_object).flat_map(Map::clone).collect();
+    // A file of settings has other entries with a `command`, which must not be taken for servers and run.
+    let is_bare_list = |root: &&Map<_, _>| listed.is_empty() && root.values().all(is_server);
+    root.as_object().filter(is_bare_list).cloned().unwrap_or(listed)
 }

@@ -27,11 +27,11 @@ const SHORT_FLAGS: [&str; 4] = ["-p", "-P", "-k", "-t"];
 /// In a variable, a query parameter or a `NAME=value` argument.
 pub(super) fn in_setting<'t>(name: &str, value: &'t str) -> Vec<&'t str> {
     let name = name.to_ascii_lowercase();
-    let is_setting = name.rsplit(['_', '-', '.']).next().is_some_and(|word| SETTINGS.contains(&word));
+    let is_setting = name.rsplit(['_', '-', '.']).next().is_some_and(|word| SETTINGS.contains(&word) || word.ends_with("path"));
     let is_switch = ["true", "false", "yes", "no", "on", "off"].iter().any(|word| value.eq_ignore_ascii_case(word));
     if is_switch {
         Vec::new()
-    } else if names_a_secret(&name) || name.ends_with("pwd") || name.ends_with("pin") {
+    } else if names_a_secret(&name) || ["pwd", "pin", "passcode", "otp"].iter().any(|end| name.ends_with(end)) {
         vec![value]
     } else if is_url(value) {
         in_url(value)

@@ -18,6 +18,8 @@ const UNDERSTOOD: [&str; 14] = [
     "transport", "type", "url",
 ];
 
+const TRANSPORTS: [&str; 6] = ["stdio", "sse", "http", "streamable-http", "streamable_http", "streamableHttp"];
+
 pub(super) struct Table {
     /// TOML.
     pub text: String,
@@ -40,8 +42,8 @@ impl Table {
             return Err("it is disabled".into());
         } else if entry["sandboxEnabled"] == true {
             return Err("it is meant to run in a sandbox, and goppi has none".into());
-        } else if matches!(transport, Some("ws" | "websocket")) {
-            return Err("goppi does not speak MCP over WebSocket".into());
+        } else if let Some(other) = transport.filter(|name| !TRANSPORTS.contains(name)) {
+            return Err(format!("goppi speaks stdio, Streamable HTTP and SSE, but not {other:?}"));
         }
         let mut maker = Maker { name, entry, list, variables, needs: BTreeSet::new(), notices };
         let keys = match (entry["command"].as_str(), entry["url"].as_str()) {
