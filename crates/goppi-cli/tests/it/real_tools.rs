@@ -1,6 +1,6 @@
 //! Tool lists as real servers have them: many, oddly named, and with schemas of every kind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use goppi_testkit::{
     provider::{Reply, Request, Wire},
@@ -48,6 +48,37 @@ fn check_subschemas(name: &str, schema: &Value) {
     let branches = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
     let single = ["items", "additionalProperties"].into_iter().filter_map(|key| schema.get(key));
     named.chain(branches).chain(single).for_each(|child| check_subschemas(name, child));
+}
+
+#[test]
+fn all_527_real_tools_load_together_and_suit_every_provider() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../goppi-testkit/data/livemcpbench-tools.json");
+    let lists: BTreeMap<String, Vec<Value>> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let tool = |definition: &Value| Tool::raw(definition.clone(), |_| json!({"content": []}));
+    let start = |list: &Vec<Value>| ToolServer::start(Dialect::Stateless, list.iter().map(tool));
+    let servers: Vec<_> = lists.iter().map(|(name, list)| (name.as_str(), start(list))).collect();
+    let job = Job::new(&job_file(servers.iter().map(|(name, server)| (*name, server))), answers);
+
+    let tools = job.goppi("tools --json").exits(0).json();
+    let tools = tools.as_array().unwrap();
+    let unusable: Vec<_> = tools.iter().filter(|tool| tool["allowed"] != true).collect();
+    assert!(unusable.is_empty(), "{unusable:?}");
+    let names: BTreeSet<_> = tools.iter().map(|tool| field(tool, "offered_as")).collect();
+    assert_eq!((servers.len(), names.len()), (70, 527));
+    assert!(names.iter().all(|name| is_name(name, "_-")), "{names:?}");
+
+    for (index, wire) in Wire::ALL.into_iter().enumerate() {
+        job.goppi(&format!("run --name run{index} --model {}", wire.model())).exits(0);
+        let request = job.provider.requests().pop().unwrap();
+        let offered = offered(&request);
+        assert!(request.wire == wire && names.is_subset(&offered.iter().map(|(name, _)| *name).collect()));
+        offered.iter().for_each(|(name, schema)| check_parameters(name, schema, wire));
+    }
+
+    // By default they wait behind a search, which also keeps a request within OpenAI's 128 tools.
+    job.edit("goppi.toml", "defer_above_tools = 1000\ndefer_above_tokens = 1000000\n", "");
+    job.goppi(&format!("run --name deferred --model {}", Wire::Chat.model())).exits(0);
+    assert!((1..=128).contains(&job.provider.requests().pop().unwrap().tools.len()));
 }
 
 #[test]
