@@ -75,9 +75,9 @@ listens() {
     (: <"/dev/tcp/127.0.0.1/$1")
 }
 
-# serve NAME [DIR]: starts one of goppi's servers on HTTP, and sets $url.
+# serve NAME: starts one of goppi's servers on HTTP, and sets $url.
 serve() {
-    start "$1" "$GOPPI" -C "${2:-$work}" serve "$1" --http 0
+    start "$1" "$GOPPI" serve "$1" --http 0
     await grep -q 'http://.*/mcp' "$work/logs/$1"
     # shellcheck disable=SC2034
     url=$(grep -om1 'http://.*/mcp' "$work/logs/$1")

@@ -8,8 +8,10 @@ begin 600
 # The suite needs Node 22, which is installed beside it.
 npm_install conformance-server node@22.24.0 @modelcontextprotocol/conformance@0.2.0-alpha.12
 start_stand_ins
+export OPENAI_API_KEY=fictional-provider-key
+echo 'model = "openai:scripted"' >goppi.toml
 
-for name in weather orders notes travel; do
+for name in weather orders notes travel agent; do
     serve "$name"
     cp "$root/suites/conformance/server-exceptions.yml" exceptions.yml
     [[ $name == travel ]] || printf '  - %s\n' resources-list sep-2164-resource-not-found \

@@ -54,6 +54,10 @@ CALLS = {
         Call("find_products", {"region": "부산"}, "180000"),
         Call("get_product", {"product_id": "P03"}, "부산 야경과 시장"),
     ],
+    "agent": [
+        Call("ask_agent", {"task": "안녕하세요"}, "You said: 안녕하세요"),
+        Call("ask_agent", {"task": " "}, "empty", is_error=True),
+    ],
 }
 
 

@@ -75,7 +75,8 @@ python_servers() {
 
 python_clients() {
     local name version
-    for name in weather orders notes travel; do
+    echo 'model = "openai:scripted"' >goppi.toml
+    for name in weather orders notes travel agent; do
         serve "$name"
         for version in 1 2; do
             "$installs/mcp$version/bin/python" "$here/client$version.py" "$name"
