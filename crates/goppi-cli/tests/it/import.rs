@@ -137,9 +137,12 @@ fn no_secret_is_copied_and_each_variable_is_named() {
 fn nothing_is_overwritten_and_a_wrong_list_writes_nothing() {
     let (job, server) = (Job::empty(answers), lookup_server(Dialect::Stateless));
     job.goppi("init --from none.json").exits(2).says("none.json");
-    for (list, said) in
-        [("{\n\"hush\" \"hush\"}", "list.json:2"), ("[]", "no MCP server"), (r#"{"theme": "dark", "statusLine": {"command": "hush"}}"#, "no MCP server"), (&"[".repeat(9_999), "depth")]
-    {
+    for (list, said) in [
+        ("{\n\"hush\" \"hush\"}", "list.json:2"),
+        ("[]", "no MCP server"),
+        (r#"{"theme": "dark", "statusLine": {"command": "hush"}}"#, "no MCP server"),
+        (&"[".repeat(9_999), "depth"),
+    ] {
         job.write("list.json", list);
         job.goppi("init --from list.json").exits(2).says(said).omits("hush");
     }

@@ -27,7 +27,8 @@ const SHORT_FLAGS: [&str; 4] = ["-p", "-P", "-k", "-t"];
 /// In a variable, a query parameter or a `NAME=value` argument.
 pub(super) fn in_setting<'t>(name: &str, value: &'t str) -> Vec<&'t str> {
     let name = name.to_ascii_lowercase();
-    let is_setting = name.rsplit(['_', '-', '.']).next().is_some_and(|word| SETTINGS.contains(&word) || word.ends_with("path"));
+    let is_setting =
+        name.rsplit(['_', '-', '.']).next().is_some_and(|word| SETTINGS.contains(&word) || word.ends_with("path"));
     let is_switch = ["true", "false", "yes", "no", "on", "off"].iter().any(|word| value.eq_ignore_ascii_case(word));
     if is_switch {
         Vec::new()
