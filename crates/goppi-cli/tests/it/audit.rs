@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     shop::{KEYED, Shop},
-    support::{Job, PRICES, answers, assert_has, field, in_turn},
+    support::{Job, UNPRICED, answers, assert_has, field, in_turn},
 };
 
 #[test]
@@ -78,7 +78,7 @@ fn verify_names_the_first_entry_that_was_altered_removed_or_reordered() {
     ];
     for (sql, finding) in cases {
         let job =
-            Job::new(&format!("skill = 'SKILL.md'\nitems = ['a', 'b']\n[limits]\nconcurrency = 1{PRICES}"), answers);
+            Job::new(&format!("{UNPRICED}skill = 'SKILL.md'\nitems = ['a', 'b']\n[limits]\nconcurrency = 1"), answers);
         job.write("SKILL.md", "Be brief.");
         job.run(0);
         let verify = format!("audit --verify --head {}", field(&job.goppi("audit --verify --json").json(), "head"));

@@ -9,7 +9,7 @@ use crate::{
     support::{Gate, Job, assert_has, field, wait_until},
 };
 
-const HASTY: &str = "items = ['A']\n[limits]\ntool_timeout = '1s'";
+const HASTY: &str = "items = ['A']\n[limits]\ntool_timeout = '2s'";
 /// The call arrives and has no effect.
 const LOST: Fault = Fault::Delay(Duration::from_secs(3_600));
 

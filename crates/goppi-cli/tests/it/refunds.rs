@@ -1,6 +1,12 @@
 //! Refunds on the bundled orders server, which pays as often as it is asked to.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use goppi_testkit::provider::{Reply, Request};
 use rusqlite::Connection;
@@ -8,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     shop::question,
-    support::{Job, PRICES, assert_has},
+    support::{Job, UNPRICED, assert_has},
 };
 
 /// The order of each refund in force.
@@ -60,7 +66,8 @@ fn the_refunds_example_asks_refunds_once_and_can_be_undone() {
 const KILLS: usize = 500;
 /// Jobs killed side by side, since a kill is mostly spent waiting for the next start.
 const JOBS: usize = 4;
-const ORDERS: usize = 200;
+/// More than any machine gets through between the kills.
+const ORDERS: usize = 4_000;
 
 const REFUND_ALL: &str = r#"
 items = "orders.txt"
@@ -80,18 +87,26 @@ tool = "get_order"
 args = { order_id = "{{ args.order_id }}" }
 done = "result.status == 'refunded'"
 not_done = "result.status == 'delivered'"
-settle_after = "3s"
+settle_after = "5s"
 "#;
 
-/// Refunds every order through `kills` kills, and gives the refunds made, the doubts that arose, and those left open.
-fn refund_through_kills(seed: u64, kills: usize, toml: &str, ids: &[String]) -> (Vec<String>, usize, Vec<Value>) {
-    let mut job = Job::new(&format!("{toml}{PRICES}"), |request| match request.results.last() {
-        None => {
-            Reply::call("request_refund", json!({"order_id": request.prompt, "reason": request.number.to_string()}))
-        }
-        Some(result) => Reply::text(result),
+/// What a job came to after its kills and one last, whole run.
+struct Aftermath {
+    planned: Vec<String>,
+    refunded: Vec<String>,
+    doubts: usize,
+    open: Vec<Value>,
+}
+
+fn refund_through_kills(seed: u64, kills: usize, toml: &str) -> Aftermath {
+    let reached = Arc::new(AtomicUsize::new(0));
+    let reaching = Arc::clone(&reached);
+    let mut job = Job::new(&format!("{UNPRICED}{toml}"), move |request| {
+        reaching.fetch_max(request.prompt["O-".len()..].parse().unwrap(), Ordering::SeqCst);
+        let refund = json!({"order_id": request.prompt, "reason": format!("wording {}", request.number)});
+        request.results.last().map_or_else(|| Reply::call("request_refund", refund), Reply::text)
     });
-    job.write("orders.txt", ids.join("\n"));
+    let ids: Vec<_> = (0..ORDERS).map(|number| format!("O-{number:04}")).collect();
     let rows: String = ids.iter().map(|id| format!("{id},홍길동,텀블러,24000,delivered\n")).collect();
     job.write("shop/orders.csv", format!("order_id,customer,product,amount,status\n{rows}"));
     job.set_var("ORDERS_FILE", "orders.csv");
@@ -99,47 +114,43 @@ fn refund_through_kills(seed: u64, kills: usize, toml: &str, ids: &[String]) -> 
     server.until_it_says("/mcp\n");
     job.set_var("ORDERS_URL", server.so_far().stderr.split_whitespace().last().unwrap());
 
-    let mut random = fastrand::Rng::with_seed(seed);
+    // The plan stays ahead of the work, and steps are counted, so that kills land amid it on a machine of any speed.
+    let (mut random, mut planned) = (fastrand::Rng::with_seed(seed), &ids[..0]);
     for _ in 0..kills {
-        // Counting steps keeps the kills amid the work on a machine of any speed.
+        planned = &ids[..reached.load(Ordering::SeqCst) + 20];
+        job.write("orders.txt", planned.join("\n"));
         let was_at_work = job.kill_run_after(random.usize(..=8), Duration::from_micros(random.u64(..4_000)));
         assert!(was_at_work, "seed {seed}: it ended before its kill: {}", job.status());
     }
-    let code = job.goppi("run").code;
-    let open = job.approvals();
-    assert_eq!(code, Some(if open.is_empty() { 0 } else { 3 }), "seed {seed}");
+    let (ran, open) = (job.goppi("run"), job.approvals());
+    ran.exits(if open.is_empty() { 0 } else { 3 });
     job.goppi("audit --verify").exits(0);
-    let orders = Connection::open(job.path("shop/.goppi/orders.db")).unwrap();
-    (refunded(&orders), job.events("write_in_doubt").len(), open)
-}
-
-fn order_ids(count: usize) -> Vec<String> {
-    (0..count).map(|number| format!("O-{number:04}")).collect()
+    let refunded = refunded(&Connection::open(job.path("shop/.goppi/orders.db")).unwrap());
+    Aftermath { planned: planned.to_vec(), refunded, doubts: job.events("write_in_doubt").len(), open }
 }
 
 #[test]
 fn with_a_check_500_kills_double_no_refund_miss_none_and_need_nobody() {
     let refund_all = |seed| {
-        let ids = order_ids(ORDERS);
-        let (refunds, doubts, open) = refund_through_kills(seed, KILLS / JOBS, &format!("{REFUND_ALL}{CHECK}"), &ids);
-        assert_eq!((refunds, open), (ids, Vec::new()), "seed {seed}");
-        doubts
+        let after = refund_through_kills(seed, KILLS / JOBS, &format!("{REFUND_ALL}{CHECK}"));
+        assert_eq!((after.refunded, after.open), (after.planned, Vec::new()), "seed {seed}");
+        after.doubts
     };
     let doubts: usize = std::thread::scope(|scope| {
         let jobs: Vec<_> = (0..JOBS as u64).map(|seed| scope.spawn(move || refund_all(seed))).collect();
         jobs.into_iter().map(|job| job.join().unwrap()).sum()
     });
-    assert!(doubts >= 25, "only {doubts} kills landed in the middle of a write");
+    println!("{doubts} writes were left in doubt");
+    assert!(doubts >= 25, "too few kills landed in the middle of a write");
 }
 
 #[test]
 fn without_a_check_kills_double_no_refund_and_each_missing_one_is_listed_as_in_doubt() {
-    let ids = order_ids(100);
-    let (refunds, doubts, open) = refund_through_kills(9, 40, REFUND_ALL, &ids);
+    let Aftermath { planned, refunded, doubts, open } = refund_through_kills(9, 50, REFUND_ALL);
     assert!(doubts > 0 && open.len() == doubts && open.iter().all(|it| it["state"] == "in_doubt"), "{open:?}");
-    for id in &ids {
-        let (count, is_listed) =
-            (refunds.iter().filter(|it| *it == id).count(), open.iter().any(|it| it["item"] == *id));
+    for id in &planned {
+        let count = refunded.iter().filter(|order| *order == id).count();
+        let is_listed = open.iter().any(|approval| approval["item"] == *id);
         assert!(count == 1 || (count == 0 && is_listed), "{id} was refunded {count} times");
     }
 }

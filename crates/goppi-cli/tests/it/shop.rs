@@ -8,7 +8,7 @@ use goppi_testkit::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{Job, PRICES, field};
+use crate::support::{Job, UNPRICED, field};
 
 /// Lines of a rule for `pay`.
 pub const KEYED: &str = "key = '{{ args.order }}'\nignore = ['note']\n";
@@ -65,7 +65,7 @@ impl Shop {
     }
 
     pub fn job_with(&self, head: &str, rule: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Job {
-        Job::served(&format!("{head}\n[tools.write.pay]\n{rule}{PRICES}"), &self.server, script)
+        Job::served(&format!("{UNPRICED}{head}\n[tools.write.pay]\n{rule}"), &self.server, script)
     }
 
     /// The order of each payment in effect, sorted.

@@ -8,7 +8,7 @@ use goppi_testkit::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{Gate, Job, PRICES, answers, field, lookup_server, wait_until};
+use crate::support::{Gate, Job, UNPRICED, answers, field, lookup_server, wait_until};
 
 /// A job whose model answers only once the gate is open.
 fn gated() -> (Job, Gate) {
@@ -123,7 +123,7 @@ fn real_kills_repeat_no_recorded_call_and_give_the_same_reports() {
     const ITEMS: usize = 120;
     let (server, mut random) = (lookup_server(Dialect::Session), fastrand::Rng::with_seed(2));
     let job = Job::served(
-        &format!("items = 'plan.json'\n[tools]\nread = ['lookup']\n[limits]\nconcurrency = 4{PRICES}"),
+        &format!("{UNPRICED}items = 'plan.json'\n[tools]\nread = ['lookup']\n[limits]\nconcurrency = 4"),
         &server,
         researcher,
     );

@@ -193,8 +193,8 @@ impl Job {
     }
 }
 
-/// Ends a job file that is run often: without it, most of a debug build's start goes to reading the price table.
-pub const PRICES: &str = "\n[provider]\nprices = { input = 1, output = 1 }\n";
+/// Begins a job file that is run often. Such a model needs no price table, which takes most of a debug build's start.
+pub const UNPRICED: &str = "model = 'ollama:scripted'\nprovider.concurrency = 32\n";
 
 /// The binary under test.
 pub const GOPPI: &str = env!("CARGO_BIN_EXE_goppi");

@@ -1,11 +1,14 @@
 //! The keys of `[tools.write.NAME]`, the ledger, and dry runs.
 
-use goppi_testkit::provider::{Reply, Wire};
+use goppi_testkit::{
+    provider::{Reply, Wire},
+    tool_server::{Dialect, Fault, Tool, ToolServer},
+};
 use serde_json::json;
 
 use crate::{
     shop::{AUTO, KEYED, Shop, payer, payment, question},
-    support::{Job, assert_has, field, files, in_turn},
+    support::{Job, UNPRICED, assert_has, field, files, in_turn},
 };
 
 const ONE_AT_A_TIME: &str = "\n[limits]\nconcurrency = 1\nattempts = 1";
@@ -22,7 +25,8 @@ fn one_key_is_one_write_across_calls_items_runs_and_commands() {
     for wire in Wire::ALL {
         let shop = Shop::open();
         let racers: Vec<_> = (0..20).map(|racer| format!("A 100 racer{racer} + A, A")).collect();
-        let job = shop.job(&format!("model = '{}'\nitems = {racers:?}", wire.model()), AUTO);
+        let job = shop.job(&format!("items = {racers:?}"), AUTO);
+        job.edit("goppi.toml", UNPRICED, &format!("model = '{}'\n", wire.model()));
         job.run(0);
         job.goppi("run --name tomorrow").exits(0);
         job.goppi("ask A").exits(0).says("Repeat").says(r#"{"payment":1}"#);
@@ -237,7 +241,7 @@ fn a_rule_that_cannot_protect_its_write_is_refused_at_the_start() {
     let shop = Shop::open();
     for (rule, remedy) in cases {
         let job = shop.job("items = ['A']", rule);
-        let line = if rule.starts_with("[tools]") { 4 } else { 3 };
+        let line = if rule.starts_with("[tools]") { 6 } else { 5 };
         job.run(2).says(&format!("goppi.toml:{line}")).says(remedy).says("hint: ");
         assert!(job.provider.requests().is_empty());
     }
@@ -279,4 +283,24 @@ fn a_dry_run_lists_writes_and_leaves_no_trace() {
     assert_eq!(shop.paid(), ["A"]);
     job.run(3);
     assert_eq!(shop.paid(), ["A", "B"]);
+}
+
+#[test]
+fn the_rule_in_the_manuals_guide_works_as_printed() {
+    let manual = &files(&std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs"))["writes.md"];
+    let rule = manual.split("```toml").last().unwrap().split("```").next().unwrap();
+    let tool = |name, result: &'static str| Tool::new(name, move |_| Ok(result.into()));
+    let tools = [tool("send_payment", "{}"), tool("get_invoice", r#"{"status": "paid"}"#), tool("void_payment", "{}")];
+    let server = ToolServer::start(Dialect::Stateless, tools);
+    server.fail_next("send_payment", [Fault::Drop]);
+    let toml = format!("{UNPRICED}id = 'invoice_id'\nitems = [{{ invoice_id = 'I-1', amount = '89,000원' }}]\n{rule}");
+    let job = Job::served(&toml, &server, in_turn([Reply::call("send_payment", json!({"memo": "August"}))]));
+    job.run(0);
+    job.goppi("undo I-1").exits(0);
+    let calls = server.calls();
+    assert_eq!(
+        calls.iter().map(|call| &call.tool).collect::<Vec<_>>(),
+        ["send_payment", "get_invoice", "void_payment"]
+    );
+    assert_eq!(calls[0].args, json!({"memo": "August", "invoice_id": "I-1", "amount": 89_000}));
 }
