@@ -87,7 +87,7 @@ impl Display {
             }
             Progress::Began { .. } => shown.bar.iter().for_each(ProgressBar::finish_and_clear),
             Progress::Notice(text) => shown.line(format!("note: {}", plain(text))),
-            Progress::Settling { item, after } if after >= Duration::from_secs(2) => {
+            Progress::Settling { item, after } if after >= Duration::from_secs(1) => {
                 let (item, after) = (brief(item, 80), duration(after.as_secs_f64()));
                 shown.of_waiting(format!(
                     "{item}: a write is in doubt, and is checked again in {after}; `goppi approvals` lists it"
