@@ -173,6 +173,10 @@ impl Job {
         }
     }
 
+    pub fn has_sub_agents(&self) -> bool {
+        self.undoes.len() > 1
+    }
+
     /// Whether the two are the same write, apart from wording that the rule ignores.
     pub fn is_alike(&self, a: &Order, b: &Order) -> bool {
         a.has_key_of(b) && a.amount == b.amount && (a.memo == b.memo || self.shapes[a.tool].ignores_memo)

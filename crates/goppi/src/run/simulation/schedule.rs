@@ -265,7 +265,8 @@ impl<'s> Schedule<'s> {
     fn start_intruder(&mut self) {
         let mut scene = self.scene();
         let running = scene.stage.numbers("SELECT id FROM items WHERE status = 'running' AND position >= 0", []);
-        let Some(item) = scene.stage.rng.choice(running) else { return };
+        // A sequence number guards its own item, and not the sub-agents of an item that another driver went on with.
+        let Some(item) = scene.stage.rng.choice(running).filter(|_| !scene.job.has_sub_agents()) else { return };
         scene.undisturbed = None;
         drop(scene);
         let process = self.begin();
