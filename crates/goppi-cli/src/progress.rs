@@ -119,6 +119,10 @@ impl Display {
         }
     }
 
+    pub fn has_finished_any(&self) -> bool {
+        self.state().finished > 0
+    }
+
     /// Says something between the lines of the run.
     pub fn say(&self, line: &str) {
         self.state().line(line.to_owned());

@@ -21,6 +21,10 @@ pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
     let Run { limit, only, name, dry_run, .. } = args;
     let summary = goppi::run(job, Options { limit, only, name, dry_run, ..driving(&display, &args.driving) }).await;
     let rehearsed = display.close();
+    if summary.is_err() && display.has_finished_any() && !dry_run {
+        let status = Records::open(dir).and_then(|mut records| records.status(None));
+        status.iter().flat_map(narrate::status).for_each(note);
+    }
     let summary = summary?;
     if args.driving.json {
         let mut status = serde_json::to_value(&summary.status)?;

@@ -16,13 +16,13 @@ pub(crate) struct RunLock(#[allow(dead_code, reason = "it is held, never read")]
 impl RunLock {
     /// Takes the lock, unless a run has it.
     pub fn take(job_dir: &Path) -> Result<Option<Self>, Error> {
-        Ok(lock(&super::state_dir(job_dir)?.join("run.lock"))?.map(Self))
+        Ok(lock(&super::state_dir(job_dir)?.join("run.lock"), File::try_lock)?.map(Self))
     }
 }
 
-fn lock(path: &Path) -> Result<Option<File>, Error> {
+fn lock(path: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>, Error> {
     let file = File::options().create(true).append(true).read(true).open(path).map_err(Error::file("open", path))?;
-    match file.try_lock() {
+    match try_lock(&file) {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(cause)) => Err(Error::file("lock", path)(cause)),
@@ -49,7 +49,7 @@ impl Store {
                 log.execute("INSERT INTO drivers DEFAULT VALUES", [])?;
                 let id = log.connection.last_insert_rowid();
                 // A dry run counts its drivers in a copy of the store, and may hold this number's file.
-                match lock(&dir.join(format!("driver-{id}.lock")))? {
+                match lock(&dir.join(format!("driver-{id}.lock")), File::try_lock)? {
                     Some(file) => return Ok::<_, Error>(Driver { id, _lock: file }),
                     None => log.execute("DELETE FROM drivers WHERE id = ?", [id])?,
                 };
@@ -75,7 +75,8 @@ impl Store {
             self.read(|log| Ok(log.all("SELECT id FROM drivers WHERE id IS NOT ?", [own], |row| row.get(0))?))?;
         for id in others {
             let path = self.lock_path(id);
-            if let Some(file) = lock(&path)? {
+            // Shared, so that two commands that look at once do not take each other for the driver.
+            if let Some(file) = lock(&path, File::try_lock_shared)? {
                 self.write(false, |log| log.release(id))?;
                 drop(file);
                 let _ = fs::remove_file(path);
