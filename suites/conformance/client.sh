@@ -8,9 +8,8 @@ tools="$PWD/target/suites/conformance-client"
 npm install --silent --no-audit --no-fund --prefix "$tools" node@22 @modelcontextprotocol/conformance@0.2.0-alpha.12
 export PATH="$tools/node_modules/.bin:$PATH"
 
-driver=$(cargo build --quiet --locked -p goppi --no-default-features --example conformance_client --message-format json-render-diagnostics |
-    node -e 'for (const line of fs.readFileSync(0, "utf8").trim().split("\n")) process.stdout.write(JSON.parse(line).executable ?? "")')
-cp "$driver" "$tools/driver"
+[[ -n ${GOPPI_EXAMPLES:-} ]] || cargo build --quiet --locked -p goppi --no-default-features --example conformance_client
+cp "${GOPPI_EXAMPLES:-target/debug/examples}/conformance_client" "$tools/driver"
 
 cd "$tools"
 for revision in 2025-11-25 2026-07-28; do

@@ -50,7 +50,9 @@ def measure(label: str, goppi: str, variables: dict[str, str]) -> float:
     found = rankings(goppi, [row["Query"] for row in rows], variables)
     seconds = time.monotonic() - started
     # Each query has one right tool, so the ideal gain is 1.
-    ranks = [names.index(row["Tool"]) + 1 for row, names in zip(rows, found, strict=True) if row["Tool"] in names[:DEPTH]]
+    ranks = [
+        names.index(row["Tool"]) + 1 for row, names in zip(rows, found, strict=True) if row["Tool"] in names[:DEPTH]
+    ]
     ndcg = sum(1 / math.log2(rank + 1) for rank in ranks) / len(rows)
     first, listed = ranks.count(1) / len(rows), len(ranks) / len(rows)
     print(f"{label}: nDCG@5 {ndcg:.3f}, first {first:.1%}, in the first five {listed:.1%}, {seconds:.1f} s", flush=True)
