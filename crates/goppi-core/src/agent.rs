@@ -30,8 +30,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub(crate) fn setup_bytes(&self, loaded: &[String]) -> u64 {
-        self.visible_bytes + loaded.iter().filter_map(|name| self.deferred_bytes.get(name)).sum::<u64>()
+    pub(crate) fn setup_bytes<'a>(&self, loaded: impl IntoIterator<Item = &'a String>) -> u64 {
+        self.visible_bytes + loaded.into_iter().filter_map(|name| self.deferred_bytes.get(name)).sum::<u64>()
     }
 
     /// The server's tool with this name that it or one of its sub-agents may use.

@@ -34,7 +34,14 @@ impl CallState {
 
     /// Whether its result outlasts shortening: the record of writes does, and so do the skills that were loaded.
     pub fn is_lasting(&self) -> bool {
-        matches!(self.outcome(), Some(Outcome::Written | Outcome::Repeat | Outcome::Denied | Outcome::Instructed))
+        self.wrote() || matches!(self.outcome(), Some(Outcome::Denied | Outcome::Instructed))
+    }
+
+    /// Whether a write stands behind its result, be it a sub-agent's.
+    pub fn wrote(&self) -> bool {
+        self.result
+            .as_ref()
+            .is_some_and(|result| result.wrote || matches!(result.outcome, Outcome::Written | Outcome::Repeat))
     }
 }
 
@@ -55,6 +62,14 @@ pub(crate) struct Context {
     pub corrections: Vec<Reason>,
     /// The deferred tools that are now on offer, in the order they were found.
     pub loaded: Vec<String>,
+    /// How many messages were there when `loaded` last grew.
+    pub loaded_at: usize,
+    /// Those of `loaded` that no result in `messages` brings with it.
+    pub listed: Vec<String>,
+    /// The tools that a search found once more. A provider that loads tools in place counts them each time.
+    pub found_again: Vec<String>,
+    /// How many times in a row the model was asked for a summary and gave none.
+    pub failed_summaries: u32,
     /// How many messages were there when something before them last changed.
     pub rewritten: usize,
     /// The size of `messages`.
@@ -158,7 +173,10 @@ impl Context {
         let found = returned.found.clone();
         call.result = Some(returned);
         for name in found {
-            self.load(name);
+            if !self.load(&name) {
+                self.found_again.push(name);
+                self.counted = None;
+            }
         }
         if self.latest_calls().iter().any(|call| call.result.is_none()) {
             return;
@@ -178,11 +196,11 @@ impl Context {
     }
 
     /// Gives whether the tool is new.
-    fn load(&mut self, name: String) -> bool {
-        let is_new = !self.loaded.contains(&name);
+    fn load(&mut self, name: &str) -> bool {
+        let is_new = !self.loaded.iter().any(|loaded| loaded == name);
         if is_new {
-            self.loaded.push(name);
-            self.counted = None;
+            self.loaded.push(name.to_owned());
+            (self.loaded_at, self.counted) = (self.messages.len(), None);
         }
         is_new
     }
@@ -204,13 +222,20 @@ impl Context {
             self.rewrite();
         }
         (self.latest, self.exchange, self.last_told) = (self.calls.len(), self.calls.len(), Some(text.clone()));
-        (self.corrections, self.is_refused) = (Vec::new(), false);
+        (self.corrections, self.is_refused, self.failed_summaries) = (Vec::new(), false, 0);
         self.push(Message::User(text));
     }
 
     pub fn shorten(&mut self, how: Shortening) {
-        self.is_refused = false;
-        let offers_more = self.load(RECALL.to_owned());
+        if how.is_void() {
+            self.failed_summaries += 1;
+            return;
+        }
+        (self.is_refused, self.failed_summaries) = (false, 0);
+        let offers_more = self.load(RECALL);
+        if offers_more {
+            self.listed.push(RECALL.to_owned());
+        }
         match how {
             Shortening::Preview { bytes } => {
                 self.preview = Some(bytes);
@@ -285,6 +310,18 @@ impl Context {
             opening += &format!("\n\nThe person's latest message:\n{told}");
         }
         self.messages.splice(..end, [Message::User(opening)]);
+        self.list_found_tools();
+    }
+
+    /// Keeps tools on offer although the messages that brought them are gone. A provider's own search does not say
+    /// what it found, so the tools that were called stand for that.
+    fn list_found_tools(&mut self) {
+        let called: BTreeSet<_> = self.calls.iter().map(|call| call.call.name.clone()).collect();
+        called.iter().for_each(|name| _ = self.load(name));
+        let shown = self.calls.iter().filter_map(|call| self.shown(call));
+        let brought: BTreeSet<_> = shown.flat_map(|result| &result.found).collect();
+        let stays = |name: &&String| self.listed.contains(name) || !brought.contains(name);
+        self.listed = self.loaded.iter().filter(stays).cloned().collect();
     }
 
     fn rewrite(&mut self) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Call, Image, Millis, Reply,
+    Call, Image, Millis, Reply, Stop,
     ledger::{Change, Invocation, WriteId},
 };
 
@@ -162,6 +162,15 @@ pub enum Shortening {
     },
 }
 
+impl Shortening {
+    /// Whether it is a summary that came back empty or refused, and so replaces nothing. Notes that were cut off count.
+    pub fn is_void(&self) -> bool {
+        let has_notes =
+            |reply: &Reply| matches!(reply.stop, Stop::Finished | Stop::CutOff) && !reply.text.trim().is_empty();
+        matches!(self, Self::Summary { reply, .. } if !has_notes(reply))
+    }
+}
+
 /// The result of one tool call, as the model sees it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Returned {
@@ -180,11 +189,14 @@ pub struct Returned {
     /// The deferred tools that it puts on offer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub found: Vec<String>,
+    /// Whether it comes from a sub-agent that made a write, and so is its parent's only record of that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wrote: bool,
 }
 
 impl Returned {
     pub(crate) fn new(call: u32, outcome: Outcome, text: impl Into<String>) -> Self {
-        Self { call, outcome, text: text.into(), images: Vec::new(), ms: 0, found: Vec::new() }
+        Self { call, outcome, text: text.into(), images: Vec::new(), ms: 0, found: Vec::new(), wrote: false }
     }
 
     /// A result that the harness gives by itself.

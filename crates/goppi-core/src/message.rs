@@ -22,14 +22,6 @@ impl Setup {
     pub fn hash(&self) -> String {
         crate::digest(&serde_json::to_vec(self).unwrap_or_default())
     }
-
-    /// The same with only the tools on offer: those that are not deferred, then the `loaded` ones in their order.
-    pub fn offering(&self, loaded: &[String]) -> Self {
-        let found = loaded.iter().filter_map(|name| self.tools.iter().find(|tool| tool.deferred && tool.name == *name));
-        let tools = self.tools.iter().filter(|tool| !tool.deferred).chain(found);
-        let tools = tools.map(|tool| ToolSpec { deferred: false, ..tool.clone() }).collect();
-        Self { skill: self.skill.clone(), tools, output: self.output.clone(), search: None }
-    }
 }
 
 /// The name of the tool with which a model finds deferred tools.

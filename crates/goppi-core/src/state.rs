@@ -120,6 +120,17 @@ impl State {
         &self.context.loaded
     }
 
+    /// How many of the messages were there when a tool was last put on offer.
+    pub fn loaded_at(&self) -> usize {
+        self.context.loaded_at
+    }
+
+    /// Those of the [`loaded`](Self::loaded) tools that no result among the messages brings with it, and so must be in
+    /// the request's list of tools. They change only with a rewrite.
+    pub fn listed(&self) -> &[String] {
+        &self.context.listed
+    }
+
     /// The hash of the [`Setup`](crate::Setup) that the conversation started with.
     pub fn setup(&self) -> &str {
         &self.context.setup

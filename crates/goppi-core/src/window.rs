@@ -20,6 +20,7 @@ const LARGEST_RESULT: usize = 32_000;
 const SMALLEST_PREVIEW: usize = 400;
 /// A turn's results may together be this many times the size of one.
 const RESULTS_PER_TURN: usize = 3;
+const SUMMARY_TRIES: u32 = 2;
 
 /// The system prompt of the call that writes a summary.
 pub const SUMMARIZER: &str = "You keep notes for an agent whose conversation has grown too long. From the record that \
@@ -53,7 +54,7 @@ impl State {
         PROVIDER_TOKENS
             + match context.counted {
                 Some((tokens, at)) => tokens + context.bytes.saturating_sub(at),
-                None => context.bytes + task.agent.setup_bytes(&context.loaded),
+                None => context.bytes + task.agent.setup_bytes(context.loaded.iter().chain(&context.found_again)),
             }
     }
 }
@@ -78,6 +79,10 @@ pub(crate) fn fit(state: &State, task: &Task, window: Option<u64>) -> Option<Nee
     let room = room.filter(|room| tokens > *room || context.is_refused)?;
     if let Some(before) = mask(context, room * BYTES_PER_TOKEN / 4) {
         return shorten(Shortening::Mask { before });
+    }
+    if context.failed_summaries >= SUMMARY_TRIES {
+        let detail = "the conversation no longer fits the model's window, and the model gave no summary of it";
+        return Some(Need::GiveUp(Ending::new(Reason::ContextOverflow, detail)));
     }
     // A summary that has just been made has left nothing more to sum up.
     if context.summary_end() > 1 {
@@ -147,3 +152,6 @@ fn record(context: &Context, limit: usize) -> String {
     }
     text
 }
+
+#[cfg(test)]
+mod tests;

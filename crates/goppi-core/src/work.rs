@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use crate::{
-    Agent, Aid, Args, Event, Image, ItemId, Millis, Outcome, Returned, State, Target, Task, without_code_fence,
+    Agent, Aid, Args, Event, Image, ItemId, Millis, Outcome, Returned, State, Target, Task, context::CallState,
+    without_code_fence,
 };
 
 /// A call that needs no decision from the ledger.
@@ -99,7 +100,12 @@ impl Read {
             Some(Aid::Skill) => (Outcome::Instructed, None),
             Some(Aid::Search) => (Outcome::Aided, structured.and_then(|names| serde_json::from_value(names).ok())),
         };
-        Event::Returned(Returned { call: self.call, outcome, text, images, ms, found: found.unwrap_or_default() })
+        Event::Returned(Returned {
+            images,
+            ms,
+            found: found.unwrap_or_default(),
+            ..Returned::new(self.call, outcome, text)
+        })
     }
 }
 
@@ -113,16 +119,12 @@ impl Delegation {
     /// What the parent is told, once the sub-agent has finished: its answer or its failure, and nothing else.
     pub fn outcome(&self, child: &State) -> Option<Event> {
         let ending = child.ending()?;
-        Some(match child.answer() {
-            Some(answer) if self.agent.output.is_some() => {
-                Returned::event(self.call, Outcome::Answered, without_code_fence(answer))
-            }
-            Some(answer) => Returned::event(self.call, Outcome::Answered, answer),
-            None => Returned::event(
-                self.call,
-                Outcome::Error,
-                format!("The agent failed ({}): {}", ending.reason, ending.detail),
-            ),
-        })
+        let (outcome, text) = match child.answer() {
+            Some(answer) if self.agent.output.is_some() => (Outcome::Answered, without_code_fence(answer).to_owned()),
+            Some(answer) => (Outcome::Answered, answer.to_owned()),
+            None => (Outcome::Error, format!("The agent failed ({}): {}", ending.reason, ending.detail)),
+        };
+        let wrote = !child.context.written.is_empty() || child.context.calls.iter().any(CallState::wrote);
+        Some(Event::Returned(Returned { wrote, ..Returned::new(self.call, outcome, text) }))
     }
 }

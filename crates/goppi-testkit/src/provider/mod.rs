@@ -12,6 +12,7 @@
 //! goppi.envs(provider.env());
 //! ```
 
+mod deferral;
 mod reply;
 mod request;
 mod write;
@@ -63,7 +64,8 @@ impl Provider {
     /// Starts a provider whose replies `decide` chooses. `decide` may block, and is called for many requests at once.
     ///
     /// Like the real ones, it answers 400 without asking `decide` to a call that has no result, a result that has no
-    /// call, and a tool name that is malformed or repeated.
+    /// call, a tool name that is malformed or repeated, a deferred tool that is loaded wrongly, and
+    /// [bound thinking](Reply::with_bound_thinking) that comes back after other tools or messages.
     pub fn start(decide: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let script = Arc::new(Script { decide: Box::new(decide), requests: Mutex::default(), pages: Mutex::default() });
         let mut provider = Self { address: (Ipv4Addr::LOCALHOST, 0).into(), script, server: None };

@@ -12,6 +12,8 @@ pub struct Reply {
     pub(super) calls: Vec<Call>,
     pub(super) ending: Ending,
     pub(super) reasoning: Option<String>,
+    pub(super) is_bound: bool,
+    pub(super) hosted_finds: Vec<String>,
     pub(super) usage: Tokens,
     pub(super) delivery: Delivery,
     pub(super) headers: Vec<(String, String)>,
@@ -37,7 +39,7 @@ pub(super) enum Ending {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) enum Tokens {
-    /// A quarter of the request's bytes in, and 20 out.
+    /// [`Request::tokens`](super::Request::tokens) in, and 20 out.
     #[default]
     Estimated,
     Exactly {
@@ -137,6 +139,17 @@ impl Reply {
     /// Adds reasoning that carries `opaque`, which the provider wants back unchanged.
     pub fn with_reasoning(self, opaque: &str) -> Self {
         Self { reasoning: Some(opaque.to_owned()), ..self }
+    }
+
+    /// Adds reasoning which, on Messages, is good only after the very same system prompt, tools and messages.
+    pub fn with_bound_thinking(self) -> Self {
+        Self { is_bound: true, ..self.with_reasoning("opaque") }
+    }
+
+    /// On Messages, the provider's own search has first found this deferred tool.
+    pub fn after_hosted_search(mut self, tool: &str) -> Self {
+        self.hosted_finds.push(tool.to_owned());
+        self
     }
 
     /// Reports these token counts. `cached` is a part of `input`.

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::{
     Reply, Request, Wire,
+    deferral::{SEARCH, has_client_search},
     reply::{Call, Delivery, Ending, Tokens},
+    request::{binding, elements},
 };
 
 const THOUGHT: &str = "Let me think.";
@@ -45,14 +47,14 @@ fn response(reply: &Reply, request: &Request) -> Value {
     let id = |(nth, call): (usize, &Call)| call.id.clone().unwrap_or_else(|| fresh_id(request, nth));
     let calls: Vec<_> = reply.calls.iter().enumerate().map(id).zip(&reply.calls).collect();
     let mut response = match request.wire {
-        Wire::Responses => responses(reply, &calls),
+        Wire::Responses => responses(reply, &calls, has_client_search(elements(&request.body["tools"]))),
         Wire::Chat => chat(reply, &calls),
-        Wire::Messages => messages(reply, &calls),
+        Wire::Messages => messages(reply, &calls, request),
     };
     response["id"] = format!("reply_{}", request.number).into();
     response["model"] = request.body["model"].clone();
     let (input, cached, output) = match reply.usage {
-        Tokens::Estimated => (request.raw.len().div_ceil(4) as u64, 0, 20),
+        Tokens::Estimated => (request.tokens, 0, 20),
         Tokens::Exactly { input, cached, output } => (input, cached, output),
         Tokens::Missing => return response,
     };
@@ -72,7 +74,7 @@ fn fresh_id(request: &Request, nth: usize) -> String {
     format!("call_n{}_r{}", request.number, request.results.len() + nth)
 }
 
-fn responses(reply: &Reply, calls: &[(String, &Call)]) -> Value {
+fn responses(reply: &Reply, calls: &[(String, &Call)], has_search: bool) -> Value {
     let reasoning = |opaque| json!({ "type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": opaque });
     let message = |text| {
         let part = match reply.ending {
@@ -82,7 +84,13 @@ fn responses(reply: &Reply, calls: &[(String, &Call)]) -> Value {
         let phase = if reply.ending == Ending::Paused { "commentary" } else { "final_answer" };
         json!({ "type": "message", "id": "msg_1", "role": "assistant", "phase": phase, "content": [part] })
     };
-    let call = |(id, call): &(String, &Call)| json!({ "type": "function_call", "call_id": id, "name": call.name, "arguments": call.args });
+    let call = |(id, call): &(String, &Call)| {
+        if has_search && call.name == SEARCH {
+            let arguments: Value = serde_json::from_str(&call.args).unwrap_or_default();
+            return json!({ "type": "tool_search_call", "execution": "client", "call_id": id, "arguments": arguments });
+        }
+        json!({ "type": "function_call", "call_id": id, "name": call.name, "arguments": call.args })
+    };
     let output = reply.reasoning.iter().map(reasoning).chain(reply.text.iter().map(message));
     let output: Vec<_> = output.chain(calls.iter().map(call)).collect();
     let details = match &reply.ending {
@@ -150,16 +158,27 @@ fn chat_chunks(response: &Value, include_usage: bool) -> Vec<Value> {
     chunks
 }
 
-fn messages(reply: &Reply, calls: &[(String, &Call)]) -> Value {
-    let thinking = |opaque| json!({ "type": "thinking", "thinking": THOUGHT, "signature": opaque });
+fn messages(reply: &Reply, calls: &[(String, &Call)], request: &Request) -> Value {
+    let bound = reply.is_bound.then(|| binding(&request.body, elements(&request.body["messages"]).len()));
+    let thinking =
+        |opaque| json!({ "type": "thinking", "thinking": THOUGHT, "signature": bound.as_ref().unwrap_or(opaque) });
+    let search = |tool: &String| {
+        let (id, name) = (format!("srvtoolu_{}_{tool}", request.number), &request.body["tools"][0]["name"]);
+        let references = json!([{ "type": "tool_reference", "tool_name": tool }]);
+        let found = json!({ "type": "tool_search_tool_search_result", "tool_references": references });
+        [
+            json!({ "type": "server_tool_use", "id": id, "name": name, "input": { "query": tool } }),
+            json!({ "type": "tool_search_tool_result", "tool_use_id": id, "content": found }),
+        ]
+    };
     let text = |text| json!({ "type": "text", "text": text });
     let call = |(id, call): &(String, &Call)| {
         // A whole reply has no way to hold broken JSON, so it holds a string where the object should be.
         let input = serde_json::from_str(&call.args).unwrap_or_else(|_| json!(call.args));
         json!({ "type": "tool_use", "id": id, "name": call.name, "input": input })
     };
-    let content = reply.reasoning.iter().map(thinking).chain(reply.text.iter().map(text));
-    let content: Vec<_> = content.chain(calls.iter().map(call)).collect();
+    let content = reply.reasoning.iter().map(thinking).chain(reply.hosted_finds.iter().flat_map(search));
+    let content: Vec<_> = content.chain(reply.text.iter().map(text)).chain(calls.iter().map(call)).collect();
     let reason = match &reply.ending {
         Ending::Paused => "pause_turn",
         Ending::CutOff => "max_tokens",

@@ -67,8 +67,3 @@ impl From<ConnectError> for CallError {
         Self::Unavailable { message, hint }
     }
 }
-
-/// The innermost cause, which is the one that says something, such as "Connection refused".
-pub(super) fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
-}

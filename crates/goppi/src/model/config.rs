@@ -11,6 +11,36 @@ use super::ModelError;
 /// The fields of a request that goppi alone fills in.
 const RESERVED_FIELDS: [&str; 7] = ["model", "instructions", "system", "tools", "input", "messages", "stream"];
 
+/// The names that the limit on a reply goes by. Where a request has several, the first counts.
+pub(super) const LIMIT_FIELDS: [&str; 3] = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
+
+/// Fields of a request that raise the price of a token, each with the values that do not.
+const DEARER_FIELDS: [(&str, &[&str]); 5] = [
+    ("service_tier", &["auto", "default", "flex", "standard_only"]),
+    ("speed", &["standard"]),
+    ("inference_geo", &["global"]),
+    ("cache_control", &[]),
+    ("prompt_cache_options", &[]),
+];
+
+/// Fields of a request that bring in tokens, models or services beyond what goppi sends and limits.
+const UNBOUNDED_FIELDS: [&str; 14] = [
+    "n",
+    "best_of",
+    "prediction",
+    "prompt",
+    "previous_response_id",
+    "conversation",
+    "context_management",
+    "compaction",
+    "container",
+    "mcp_servers",
+    "web_search_options",
+    "plugins",
+    "models",
+    "fallbacks",
+];
+
 /// Where a model is served and how it is asked.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +53,8 @@ pub struct ProviderConfig {
     pub stream: Option<bool>,
     /// The most calls to have under way at once. By default there is no limit, except 4 for Ollama.
     pub concurrency: Option<NonZeroUsize>,
+    /// Whether the server loads deferred tools itself. By default, only OpenAI's and Anthropic's own are taken to.
+    pub defer_loading: Option<bool>,
     /// What tokens cost, in place of the built-in prices.
     pub prices: Option<Prices>,
     /// Headers to send with each request.
@@ -51,6 +83,32 @@ pub struct Prices {
 }
 
 impl ProviderConfig {
+    /// Fails if `request` lets a call cost more than its tokens at the known prices.
+    pub(super) fn check_bounded(&self) -> Result<(), ModelError> {
+        let refuse = |field: &str, effect: &str, hint: &str| {
+            let message = format!("`{field}` in [provider] request {effect}, so budget_usd cannot be kept");
+            Err(ModelError::operator(message, hint))
+        };
+        if let Some(field) = UNBOUNDED_FIELDS.iter().find(|field| self.request.contains_key(**field)) {
+            return refuse(field, "adds a cost that has no known bound", "Remove it, or run without budget_usd.");
+        }
+        let is_no_limit = |field: &&&str| self.request.get(**field).is_some_and(|limit| !limit.is_u64());
+        if let Some(field) = LIMIT_FIELDS.iter().find(is_no_limit) {
+            return refuse(field, "lifts the limit on a reply", "Give it a number of tokens, or remove it.");
+        }
+        let is_dearer = |(field, usual): &&(&str, &[&str])| {
+            self.request.get(*field).is_some_and(|value| !usual.iter().any(|usual| value == usual))
+        };
+        match DEARER_FIELDS.iter().find(is_dearer).filter(|_| self.prices.is_none()) {
+            Some((field, _)) => refuse(
+                field,
+                "changes the price of tokens",
+                "Give the prices that then apply as `prices` under [provider].",
+            ),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn check(&self) -> Result<(), ModelError> {
         if let Some(field) = RESERVED_FIELDS.iter().find(|field| self.request.contains_key(**field)) {
             let message = format!("[provider] request cannot set `{field}`, which goppi fills in");
@@ -73,6 +131,7 @@ impl std::fmt::Debug for ProviderConfig {
         f.debug_struct("ProviderConfig")
             .field("stream", &self.stream)
             .field("concurrency", &self.concurrency)
+            .field("defer_loading", &self.defer_loading)
             .field("prices", &self.prices)
             .field("headers", &self.headers.keys())
             .field("request", &self.request.keys())

@@ -83,8 +83,6 @@ pub(super) struct Endpoint {
     pub shown: String,
     pub headers: HeaderMap,
     pub key_var: String,
-    /// Whether the provider, or a proxy on the way, may ask for TLS.
-    pub needs_tls: bool,
     pub concurrency: Option<usize>,
     secrets: Vec<String>,
 }
@@ -102,16 +100,12 @@ impl Endpoint {
         } else {
             Dialect::Compatible
         };
-        let tls_proxy = |(name, value): (&str, &str)| {
-            value.starts_with("https://") && name.to_ascii_lowercase().ends_with("_proxy")
-        };
         Ok(Self {
             vendor,
             dialect,
             shown: format!("{}{}", url.origin().ascii_serialization(), url.path()),
             headers: headers(vendor, official, key, config, vars)?,
             key_var: config.api_key_env.as_deref().unwrap_or(vendor.key_var()).to_owned(),
-            needs_tls: url.scheme() == "https" || vars.iter().any(tls_proxy),
             concurrency: config
                 .concurrency
                 .map(NonZeroUsize::get)
@@ -119,11 +113,6 @@ impl Endpoint {
             secrets: secrets(&url, key, config),
             url,
         })
-    }
-
-    pub fn is_loopback(&self) -> bool {
-        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 
     /// Makes a provider's or a library's words fit to show: one short line with no secret.

@@ -39,11 +39,6 @@ pub enum ModelError {
 }
 
 impl ModelError {
-    /// Whether the provider may have worked on the call, and so may charge for it.
-    pub fn may_be_billed(&self) -> bool {
-        matches!(self, Self::TimedOut | Self::Transient { .. })
-    }
-
     pub(super) fn operator(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::Operator { message: message.into(), hint: hint.into() }
     }

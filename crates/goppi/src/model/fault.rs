@@ -13,6 +13,9 @@ use super::{
 /// No wait that a provider asks for is taken to be longer.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
+pub(super) const EVERY_ITEM_HINT: &str =
+    "Every item would be refused. Change the model, or the tool or setting that the message names.";
+
 // What providers and compatible servers say, in lower case. Few of them give these cases a status of their own.
 const NO_CREDIT: &[&str] = &[
     "insufficient_quota",
@@ -71,6 +74,8 @@ pub(super) enum Fault {
     NoSockets,
     /// The request may pass without `part`. If it has none, `otherwise` stands.
     Unwanted { part: Part, otherwise: ModelError },
+    /// It was refused for a reason that could be this request's own, or every request's.
+    Unexplained { message: String },
     /// Sending it again now would not help.
     Final(ModelError),
 }
@@ -157,6 +162,9 @@ impl Complaint {
             Some(408 | 409 | 500..) | None => return Fault::Failed { message, retry_after },
             Some(status) => match self.hint(status, endpoint, model) {
                 Some(hint) => ModelError::Operator { message, hint },
+                None if self.field.is_none() && !self.says(CACHE_CONTROLS) && !self.says(PICTURES) => {
+                    return Fault::Unexplained { message };
+                }
                 None => ModelError::Rejected { message },
             },
         };
@@ -183,7 +191,7 @@ impl Complaint {
         } else if self.is_page || matches!(status, ..400 | 404 | 405 | 410) {
             address_hint(*vendor)
         } else if self.blames_a_setting() {
-            "Every item would be refused. Change the model, or the tool or setting that the message names.".to_owned()
+            EVERY_ITEM_HINT.to_owned()
         } else {
             return None;
         };

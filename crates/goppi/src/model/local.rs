@@ -52,7 +52,7 @@ impl Local {
     pub async fn ask(&self, encoder: &Encoder, ask: &mut Ask<'_>) -> Result<Exchange, ModelError> {
         let engine = self.engine().await?;
         let _turn = self.gate.enter(ask.messages.len() > 1, 0, Instant::now()).await?;
-        encoder.catch_up(ask.transcript, ask.messages);
+        encoder.catch_up(ask.prefix, ask.transcript, ask.messages);
         let request = ask.prefix.join(ask.transcript, Shape { stream: false, cache: false, format: true });
         let (began, cancel) = (Instant::now(), CancelOnDrop::default());
         let cancelled = cancel.0.clone();
@@ -65,7 +65,7 @@ impl Local {
         })?;
         let heard = encoder.wire.read(&body).map_err(|unread| ModelError::transient(unread.to_string()))?;
         ask.on_text.inspect(|on_text| on_text(&heard.text));
-        Ok(Exchange { heard, took: began.elapsed() })
+        Ok(Exchange { heard, took: began.elapsed(), earlier_input: 0 })
     }
 }
 

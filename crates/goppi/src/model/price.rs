@@ -70,6 +70,22 @@ impl Pricer {
         self.lookup.as_ref()?.listing()?.context_window
     }
 
+    /// The most that so many tokens can cost, whichever way they are cached and on whichever of `tiers`.
+    pub async fn most(&self, input: u64, output: u64, tiers: &[&str]) -> Option<f64> {
+        let plain = Usage { input, output, ..Usage::default() };
+        let mut most = self.cost(Some(plain), None).await?;
+        for usage in [Usage { cache_write: input, ..plain }, Usage { cache_read: input, ..plain }] {
+            most = most.max(self.cost(Some(usage), None).await.unwrap_or(most));
+        }
+        for tier in tiers {
+            let cached = Usage { cache_write: input, ..plain };
+            for usage in [plain, cached] {
+                most = most.max(self.cost(Some(usage), Some(tier)).await.unwrap_or(most));
+            }
+        }
+        Some(most)
+    }
+
     /// `tier` is the service tier that the provider says it used.
     pub async fn cost(&self, usage: Option<Usage>, tier: Option<&str>) -> Option<f64> {
         let lookup = match (self.given, &self.lookup) {

@@ -1,6 +1,6 @@
 //! Sends one request over HTTP and reads its reply, streamed or whole.
 
-use std::{error::Error, io, pin::pin, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt};
@@ -14,6 +14,7 @@ use super::{
     request::Encoder,
     wire::{Heard, Unread},
 };
+use crate::http;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Below the five seconds after which many servers close an idle connection, perhaps just as we use it.
@@ -36,18 +37,11 @@ impl Transport {
 
     pub async fn client(&self) -> Result<&Client, Fault> {
         let build = || async {
-            let mut builder = crate::http::client()
+            http::client_for(&self.endpoint.url)
                 .default_headers(self.endpoint.headers.clone())
                 .connect_timeout(CONNECT_TIMEOUT)
-                .pool_idle_timeout(IDLE_CONNECTION_TIMEOUT);
-            if !self.endpoint.needs_tls {
-                // Reading the system's certificates would take longer than the rest of start-up.
-                builder = builder.tls_certs_only([]);
-            }
-            if self.endpoint.is_loopback() {
-                builder = builder.no_proxy();
-            }
-            builder.build()
+                .pool_idle_timeout(IDLE_CONNECTION_TIMEOUT)
+                .build()
         };
         self.client.get_or_try_init(build).await.map_err(|error| {
             let message = format!("cannot set up HTTPS: {}", self.explain(error));
@@ -59,7 +53,7 @@ impl Transport {
     pub async fn send(&self, body: Vec<u8>) -> Result<Response, Fault> {
         let sent = self.client().await?.post(self.endpoint.url.clone()).body(body).send().await;
         sent.map_err(|error| {
-            if causes(&error).filter_map(|cause| cause.downcast_ref()).any(is_out_of_sockets) {
+            if http::is_out_of_sockets(&error) {
                 Fault::NoSockets
             } else if error.is_connect() {
                 Fault::Unreachable { message: format!("cannot reach {}: {}", self.endpoint.shown, self.explain(error)) }
@@ -141,19 +135,7 @@ impl Transport {
         Fault::Failed { message, retry_after: None }
     }
 
-    /// The innermost cause, which is the one that says something.
     fn explain(&self, error: reqwest::Error) -> String {
-        let error = error.without_url();
-        self.endpoint.quote(&causes(&error).last().unwrap_or(&error).to_string())
+        self.endpoint.quote(&http::root_cause(&error.without_url()).to_string())
     }
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |error| (*error).source())
-}
-
-fn is_out_of_sockets(error: &io::Error) -> bool {
-    // WSAEMFILE and WSAENOBUFS; ENFILE and EMFILE.
-    let codes = if cfg!(windows) { [10024, 10055] } else { [23, 24] };
-    error.raw_os_error().is_some_and(|code| codes.contains(&code))
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use goppi_core::{Message, SUMMARIZER, Setup, State, Task, summary_tokens_at_most};
+use goppi_core::{Message, RECALL, SUMMARIZER, Setup, State, Task, summary_tokens_at_most};
 
-use super::{Progress, driver::Question, session::Session};
+use super::{Progress, budget::Wish, driver::Question, session::Session};
 use crate::{
     Error,
-    model::{Answer, Ask, Model, ModelError, Prefix, Transcript},
+    model::{Answer, Ask, Model, ModelError, Prefix, Round, Transcript},
 };
 
 /// No model that is served from a price list has a window as small as this.
@@ -16,8 +16,8 @@ const FITS_ANY_WINDOW: u64 = 3_000;
 /// The encoded form of one item's requests.
 #[derive(Default)]
 pub(super) struct Conversation {
-    /// With how many tools had been found when it was encoded.
-    prefix: Option<(usize, Arc<Prefix>)>,
+    /// With what it was encoded for: the latest rewrite, how many tools had been found, and the limit on the reply.
+    prefix: Option<((usize, usize, u32), Arc<Prefix>)>,
     transcript: Transcript,
 }
 
@@ -39,21 +39,42 @@ impl Session {
             .models
             .get(&task.agent.name)
             .ok_or_else(|| Error::request("this item needs the model", "use `goppi run`"))?;
+        let limit = model.output_limit(task.agent.limits.max_output_tokens);
         let Some(budget) = &self.budget else {
-            let prefix = self.prefix_for(model, conversation, &question, task.agent.limits.max_output_tokens).await?;
-            return Ok(Some(self.exchange(model, conversation, &question, &prefix).await));
+            return Ok(self.round(model, conversation, &question, limit).await?.asked);
         };
-        let tokens = question.to_sum_up.map_or_else(|| question.state.tokens_at_most(task), summary_tokens_at_most);
-        let Some(allowance) = self.stop.run_until_cancelled(budget.reserve(&self.writer, model, task, tokens)).await
-        else {
+        let input_tokens =
+            question.to_sum_up.map_or_else(|| question.state.tokens_at_most(task), summary_tokens_at_most);
+        let wish = Wish { task, model, input_tokens, output_tokens: limit, is_begun: question.state.turn() > 0 };
+        let Some(granted) = self.stop.run_until_cancelled(budget.reserve(&self.writer, &wish)).await else {
             let item = task.item;
             self.writer.run(false, move |log| log.end_hold(item, Some(0.0))).await?;
             return Ok(None);
         };
-        let allowance = allowance?;
-        let prefix = self.prefix_for(model, conversation, &question, allowance.max_output_tokens).await?;
-        let asked = self.exchange(model, conversation, &question, &prefix).await;
-        budget.settle(&self.writer, task, &allowance, &asked).await.map(|()| Some(asked))
+        let granted = granted?;
+        let round = self.round(model, conversation, &question, granted).await?;
+        budget.settle(&self.writer, &wish, granted, round).await
+    }
+
+    async fn round(
+        &self,
+        model: &Model,
+        conversation: &mut Conversation,
+        question: &Question<'_>,
+        max_output_tokens: u32,
+    ) -> Result<Round, Error> {
+        let Question { task, state, time_left, to_sum_up } = *question;
+        if let Some(record) = to_sum_up {
+            let setup = Setup { skill: SUMMARIZER.into(), ..Setup::default() };
+            let prefix = &model.prefix_listing(&setup, &[], max_output_tokens);
+            let (messages, transcript) = (&[Message::User(record.to_owned())], &mut Transcript::default());
+            return Ok(model.round(&mut Ask { prefix, transcript, messages, time_left, on_text: None }).await);
+        }
+        let prefix = &*self.prefix_for(model, conversation, question, max_output_tokens).await?;
+        let tell = |text: &str| self.options.tell(Progress::Text { item: &task.scope.id, text });
+        let on_text = (self.options.stream && task.ancestors.is_empty()).then_some(&tell as _);
+        let (transcript, messages) = (&mut conversation.transcript, state.messages());
+        Ok(model.round(&mut Ask { prefix, transcript, messages, time_left, on_text }).await)
     }
 
     async fn prefix_for(
@@ -64,47 +85,26 @@ impl Session {
         max_output_tokens: u32,
     ) -> Result<Arc<Prefix>, Error> {
         let Question { task, state, .. } = question;
-        let (loaded, is_usual) = (state.loaded(), max_output_tokens == task.agent.limits.max_output_tokens);
-        let encode = |setup: &Setup| model.prefix(&setup.offering(loaded), max_output_tokens);
-        match &conversation.prefix {
-            _ if question.to_sum_up.is_some() => {
-                Ok(Arc::new(model.prefix(&Setup { skill: SUMMARIZER.into(), ..Setup::default() }, max_output_tokens)))
-            }
-            _ if !is_usual => Ok(Arc::new(encode(&*self.setup(state.setup()).await?))),
-            Some((found, prefix)) if *found == loaded.len() => Ok(Arc::clone(prefix)),
-            _ => {
-                let prefix = match loaded {
-                    [] => self.prefix(&task.agent.name, state.setup(), encode).await?,
-                    _ => Arc::new(encode(&*self.setup(state.setup()).await?)),
-                };
-                conversation.prefix = Some((loaded.len(), Arc::clone(&prefix)));
-                Ok(prefix)
-            }
+        let key = (state.rewritten(), state.loaded().len(), max_output_tokens);
+        if let Some((_, prefix)) = conversation.prefix.as_ref().filter(|(encoded_for, _)| *encoded_for == key) {
+            return Ok(Arc::clone(prefix));
         }
-    }
-
-    async fn exchange(
-        &self,
-        model: &Model,
-        conversation: &mut Conversation,
-        question: &Question<'_>,
-        prefix: &Prefix,
-    ) -> Result<Answer, ModelError> {
-        let Question { task, state, time_left, to_sum_up } = *question;
-        if let Some(record) = to_sum_up {
-            let (messages, transcript) = (&[Message::User(record.to_owned())], &mut Transcript::default());
-            return model.ask(Ask { prefix, transcript, messages, time_left, on_text: None }).await;
-        }
-        let tell = |text: &str| self.options.tell(Progress::Text { item: &task.scope.id, text });
-        let on_text = (self.options.stream && task.ancestors.is_empty()).then_some(&tell as _);
-        model
-            .ask(Ask {
-                prefix,
-                transcript: &mut conversation.transcript,
-                messages: state.messages(),
-                time_left,
-                on_text,
-            })
-            .await
+        let setup = self.setup(state.setup()).await?;
+        // Where found tools join the list of tools, finding one changes what every earlier reply came after.
+        let (listed, outdated) = match model.defers(setup.search) {
+            true => (state.listed(), state.rewritten()),
+            false => (state.loaded(), state.rewritten().max(state.loaded_at())),
+        };
+        conversation.transcript.outdate(outdated);
+        let encode = || model.prefix_listing(&setup, listed, max_output_tokens);
+        let is_shared = listed.iter().all(|name| name == RECALL);
+        let prefix = match is_shared {
+            true => {
+                self.prefix((task.agent.name.clone(), state.setup().into(), listed.len(), max_output_tokens), encode)
+            }
+            false => Arc::new(encode()),
+        };
+        conversation.prefix = Some((key, Arc::clone(&prefix)));
+        Ok(prefix)
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use goppi_core::{Stop, Task, Usage};
+use goppi_core::{Stop, Task};
 use tokio::sync::Mutex;
 
 use crate::{
     Error,
-    model::{Answer, Model, ModelError},
+    model::{Answer, Model, ModelError, Round},
     store::Writer,
 };
 
@@ -17,94 +17,93 @@ const LOOK_AGAIN: Duration = Duration::from_millis(5);
 /// A reply with less room than this is not worth asking for.
 const FEWEST_OUTPUT_TOKENS: u32 = 256;
 
+/// A kill forfeits what is set aside. So beyond a few calls, those in flight hold no more than this part of a budget.
+const SHARE_AT_RISK: f64 = 0.15;
+const CALLS_AT_ANY_RISK: u32 = 8;
+
 pub(super) struct Budget {
     usd: f64,
     /// Calls queue here in order when money is short.
     queue: Mutex<()>,
+    /// Items that have not begun join the queue one at a time, so that the money goes to finishing the others.
+    newcomers: Mutex<()>,
 }
 
-/// Leave to make one call.
-pub(super) struct Allowance {
-    /// Less than the agent's limit for the last calls of a budget.
-    pub max_output_tokens: u32,
+/// A call that wants money.
+pub(super) struct Wish<'a> {
+    pub task: &'a Task,
+    pub model: &'a Model,
+    /// No fewer than it will have.
+    pub input_tokens: u64,
+    pub output_tokens: u32,
+    /// Whether its item has had a reply.
+    pub is_begun: bool,
 }
 
 impl Budget {
     pub fn new(usd: f64) -> Self {
-        Self { usd, queue: Mutex::default() }
+        Self { usd, queue: Mutex::default(), newcomers: Mutex::default() }
     }
 
-    /// The most that `input` and `output` tokens can cost. Writing to a cache can cost more than plain input.
-    pub async fn most(model: &Model, input: u64, output: u32) -> Result<f64, Error> {
-        let plain = Usage { input, output: output.into(), ..Usage::default() };
-        match (model.cost(plain).await, model.cost(Usage { cache_write: input, ..plain }).await) {
-            (Some(plain), cached) => Ok(plain.max(cached.unwrap_or(plain))),
-            (None, _) => Err(Error::Service {
-                message: format!("the price of {} is unknown, so budget_usd cannot be kept", model.spec()),
-                hint: "give it as `prices = { input = …, output = … }` under [provider], in dollars per million tokens"
-                    .into(),
-            }),
-        }
-    }
-
-    /// Waits until the call's money is set aside. Fails when the budget is used up.
-    pub async fn reserve(
-        &self,
-        writer: &Writer,
-        model: &Model,
-        task: &Task,
-        input_tokens: u64,
-    ) -> Result<Allowance, Error> {
-        let (run, item, budget) = (task.run, task.item, self.usd);
-        let mut max_output_tokens = task.agent.limits.max_output_tokens;
-        let mut place = None;
+    /// Waits until the call's money is set aside, and gives the limit on its reply, which is less than was wished for
+    /// the last calls of a budget. Fails when the budget is used up.
+    pub async fn reserve(&self, writer: &Writer, wish: &Wish<'_>) -> Result<u32, Error> {
+        let (run, item, budget) = (wish.task.run, wish.task.item, self.usd);
+        let (mut output_tokens, has_schema) = (wish.output_tokens, wish.task.agent.output.is_some());
+        let (mut place, mut is_short) = (None, self.queue.try_lock().is_err());
         loop {
-            let usd = Self::most(model, input_tokens, max_output_tokens).await?;
-            if place.is_none() && self.queue.try_lock().is_err() {
-                place = Some(self.queue.lock().await);
+            if is_short && place.is_none() {
+                let newcomer = if wish.is_begun { None } else { Some(self.newcomers.lock().await) };
+                place = Some((self.queue.lock().await, newcomer));
             }
-            let short = writer.run(false, move |log| match log.funds(run, budget)? {
-                funds if usd <= funds.free_usd || usd == 0.0 => log.hold(run, item, usd).map(|()| None),
-                funds => Ok(Some(funds)),
+            let usd = wish.model.most_cost(wish.input_tokens, output_tokens, has_schema).await?;
+            let short = writer.run(false, move |log| {
+                let funds = log.funds(run, budget)?;
+                let is_fair_risk = funds.holds < CALLS_AT_ANY_RISK || funds.held_usd + usd <= budget * SHARE_AT_RISK;
+                match usd == 0.0 || (usd <= funds.free_usd && is_fair_risk) {
+                    true => log.hold(run, item, usd).map(|()| None),
+                    false => Ok(Some(funds)),
+                }
             });
             match short.await? {
-                None => return Ok(Allowance { max_output_tokens }),
-                Some(_) if place.is_none() => place = Some(self.queue.lock().await),
-                Some(funds) if funds.is_held => tokio::time::sleep(LOOK_AGAIN).await,
-                Some(_) if max_output_tokens / 2 >= FEWEST_OUTPUT_TOKENS => max_output_tokens /= 2,
-                Some(_) => return Err(self.used_up()),
+                None => return Ok(output_tokens),
+                Some(_) if place.is_none() => is_short = true,
+                Some(funds) if funds.holds > 0 => tokio::time::sleep(LOOK_AGAIN).await,
+                Some(_) if output_tokens / 2 >= FEWEST_OUTPUT_TOKENS => output_tokens /= 2,
+                Some(funds) => return Err(self.used_up(funds.abandoned_usd)),
             }
         }
     }
 
-    /// Ends the hold of a call that leaves no reply to record. A reply that was cut off only for lack of money is not
-    /// held against its item.
+    /// Ends the hold of a call that leaves no reply to record. A reply that was cut off or refused for having less
+    /// room than was wished for is not held against its item.
     pub async fn settle(
         &self,
         writer: &Writer,
-        task: &Task,
-        allowance: &Allowance,
-        asked: &Result<Answer, ModelError>,
-    ) -> Result<(), Error> {
-        let is_stinted = allowance.max_output_tokens < task.agent.limits.max_output_tokens;
-        let abandoned_usd = match asked {
-            Ok(answer) if is_stinted && answer.reply.stop == Stop::CutOff => answer.reply.cost_usd,
-            Ok(_) => return Ok(()),
-            Err(error) if error.may_be_billed() => None,
-            Err(_) => Some(0.0),
+        wish: &Wish<'_>,
+        output_tokens: u32,
+        Round { asked, lost_usd }: Round,
+    ) -> Result<Option<Result<Answer, ModelError>>, Error> {
+        let is_stinted = output_tokens < wish.output_tokens;
+        let (lost_usd, is_used_up) = match &asked {
+            Some(Ok(answer)) if is_stinted && answer.reply.stop == Stop::CutOff => (answer.reply.cost_usd, true),
+            Some(Ok(_)) => return Ok(asked),
+            Some(Err(ModelError::Rejected { .. })) => (lost_usd, is_stinted),
+            Some(Err(_)) | None => (lost_usd, false),
         };
-        let item = task.item;
-        writer.run(false, move |log| log.end_hold(item, abandoned_usd)).await?;
-        if asked.is_ok() { Err(self.used_up()) } else { Ok(()) }
+        let (run, item, budget) = (wish.task.run, wish.task.item, self.usd);
+        let funds =
+            writer.run(false, move |log| log.end_hold(item, lost_usd).and_then(|()| log.funds(run, budget))).await?;
+        if is_used_up { Err(self.used_up(funds.abandoned_usd)) } else { Ok(asked) }
     }
 
-    fn used_up(&self) -> Error {
-        Error::Service {
-            message: format!(
-                "this run has reached budget_usd = {}: what is left does not cover another model call",
-                self.usd
-            ),
-            hint: "raise budget_usd under [limits] and run again; it goes on where it stopped".into(),
+    fn used_up(&self, abandoned_usd: f64) -> Error {
+        let mut message =
+            format!("this run has reached budget_usd = {}: what is left does not cover another model call", self.usd);
+        if abandoned_usd > 0.0 {
+            message += &format!(" (${abandoned_usd:.4} is counted for calls that left no reply but may be billed)");
         }
+        let hint = "raise budget_usd under [limits] and run again; it goes on where it stopped".into();
+        Error::Service { message, hint }
     }
 }

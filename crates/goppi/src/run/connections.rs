@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use goppi_core::{Millis, Setup};
+use goppi_core::{Millis, Search, Setup};
 
 use super::{Options, Progress, budget::Budget};
 use crate::{
@@ -41,9 +41,12 @@ pub(super) struct Connections {
     must_ask: Option<&'static str>,
     /// The agents, and the tool lists that they were compiled from.
     roster: Mutex<(Arc<Roster>, ToolLists)>,
-    /// The encoded start of a request, by the agent's name and the hash of its setup.
-    prefixes: Mutex<HashMap<(String, String), Arc<Prefix>>>,
+    /// The encoded starts of requests that items have in common.
+    prefixes: Mutex<HashMap<PrefixKey, Arc<Prefix>>>,
 }
+
+/// The agent's name, the hash of its setup, how many deferred tools are listed, and the limit on the reply.
+type PrefixKey = (String, String, usize, u32);
 
 impl Connections {
     /// Connects to the job's servers and checks its rules against them. `store` must be driving.
@@ -99,7 +102,7 @@ impl Connections {
         for model in self.models.values() {
             model.ready().await?;
             if self.budget.is_some() {
-                Budget::most(model, 1, 1).await?;
+                model.most_cost(1, 1, false).await?;
             }
         }
         Ok(())
@@ -149,20 +152,10 @@ impl Connections {
         Ok(Arc::new(self.writer.run(false, move |log| log.setup(&hash)).await?))
     }
 
-    /// What `encode` gives for this agent and setup, which is called only the first time.
-    pub async fn prefix(
-        &self,
-        agent: &str,
-        hash: &str,
-        encode: impl FnOnce(&Setup) -> Prefix,
-    ) -> Result<Arc<Prefix>, Error> {
-        let prefixes = || self.prefixes.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (agent.to_owned(), hash.to_owned());
-        if let Some(prefix) = prefixes().get(&key) {
-            return Ok(Arc::clone(prefix));
-        }
-        let prefix = Arc::new(encode(&*self.setup(hash).await?));
-        Ok(Arc::clone(prefixes().entry(key).or_insert(prefix)))
+    /// What `encode` gives for `key`, which is called only the first time.
+    pub fn prefix(&self, key: PrefixKey, encode: impl FnOnce() -> Prefix) -> Arc<Prefix> {
+        let mut prefixes = self.prefixes.lock().unwrap_or_else(PoisonError::into_inner);
+        Arc::clone(prefixes.entry(key).or_insert_with(|| Arc::new(encode())))
     }
 }
 
@@ -196,6 +189,22 @@ fn choose_model(job: &Job, options: &Options) -> Result<String, Error> {
     Ok(spec)
 }
 
+/// A vendor's own tool search needs that vendor. It also reads the conversation anew after each search, as often as
+/// the model likes.
+fn check_search(job: &Job, role: &Role, model: &Model) -> Result<(), Error> {
+    let search = role.file.tools.as_ref().map(|tools| Search::from(tools.search)).filter(|it| *it != Search::Own);
+    let refuse = |message: String| {
+        Err(role.place(&job.source).at("tools").at("search").error(message, "remove `search` to use goppi's own"))
+    };
+    match search {
+        Some(_) if !model.defers(search) => refuse(format!("Anthropic's search does not work with {}", model.spec())),
+        Some(_) if job.file.limits.budget_usd.is_some() => {
+            refuse("a call with Anthropic's search has no known highest cost, so budget_usd cannot be kept".into())
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Opens the model of `role` and of each agent below it. Agents that name the same model share it, and its pacing.
 fn open_models(
     job: &Job,
@@ -223,6 +232,7 @@ fn open_models(
         },
         Ok,
     )?;
+    check_search(job, role, &model)?;
     models.insert(role.path.clone(), Arc::clone(&model));
     for child in &role.agents {
         let child_spec = child.file.model.as_deref().unwrap_or(spec);

@@ -11,18 +11,23 @@ use super::{Log, log::Result};
 pub(crate) struct Funds {
     /// Neither spent nor set aside.
     pub free_usd: f64,
-    /// Whether calls in flight have some set aside, most of which will come back.
-    pub is_held: bool,
+    /// Set aside for calls in flight. Most of it will come back.
+    pub held_usd: f64,
+    /// How many calls that is.
+    pub holds: u32,
+    /// Counted as spent for calls that left no reply.
+    pub abandoned_usd: f64,
 }
 
 impl Log<'_> {
     pub fn funds(&self, run: RunId, budget_usd: f64) -> Result<Funds> {
-        let sql = "SELECT cost_usd + abandoned_usd + (SELECT total(usd) FROM holds WHERE run = ?1),
-                          EXISTS (SELECT 1 FROM holds WHERE run = ?1) FROM runs WHERE id = ?1";
-        let (used, is_held): (f64, bool) =
-            self.one(sql, [run], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
+        let sql = "SELECT cost_usd, abandoned_usd, held, calls
+                   FROM runs, (SELECT total(usd) AS held, count(*) AS calls FROM holds WHERE run = ?1) WHERE id = ?1";
+        let row = self.one(sql, [run], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)))?;
+        let (cost_usd, abandoned_usd, held_usd, holds): (f64, f64, f64, u32) = row.unwrap_or_default();
         let in_this_transaction = self.spent.get(&run).map_or(0.0, |spent| spent.priced_usd);
-        Ok(Funds { free_usd: budget_usd - used - in_this_transaction, is_held })
+        let free_usd = budget_usd - cost_usd - abandoned_usd - held_usd - in_this_transaction;
+        Ok(Funds { free_usd, held_usd, holds, abandoned_usd })
     }
 
     pub fn hold(&self, run: RunId, item: ItemId, usd: f64) -> Result<()> {

@@ -169,10 +169,16 @@ impl Compiler<'_> {
         if specs.len() > file.defer_above_tools.unwrap_or(DEFER_ABOVE_TOOLS) || tokens > most_tokens {
             specs.iter_mut().for_each(|spec| spec.deferred = !pinned.contains(spec.name.as_str()));
         }
-        Ok(specs.iter().any(|spec| spec.deferred).then_some(match file.search {
-            SearchFile::Goppi => Search::Own,
-            SearchFile::AnthropicRegex => Search::AnthropicRegex,
-            SearchFile::AnthropicBm25 => Search::AnthropicBm25,
-        }))
+        Ok(specs.iter().any(|spec| spec.deferred).then_some(file.search.into()))
+    }
+}
+
+impl From<SearchFile> for Search {
+    fn from(file: SearchFile) -> Self {
+        match file {
+            SearchFile::Goppi => Self::Own,
+            SearchFile::AnthropicRegex => Self::AnthropicRegex,
+            SearchFile::AnthropicBm25 => Self::AnthropicBm25,
+        }
     }
 }

@@ -183,6 +183,9 @@ impl Line {
         let (detail, line) = match how {
             Shortening::Preview { bytes } => (format!("the latest results are cut to {bytes} bytes"), self),
             Shortening::Mask { before } => (format!("the results of the first {before} calls are left out"), self),
+            Shortening::Summary { reply, ms } if how.is_void() => {
+                ("the model gave no summary".into(), self.reply(reply, *ms))
+            }
             Shortening::Summary { reply, ms } => ("earlier turns give way to a summary".into(), self.reply(reply, *ms)),
         };
         Self { event: "shortened", detail: Some(detail), turn, ..line }

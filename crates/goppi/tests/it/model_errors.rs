@@ -37,7 +37,6 @@ fn errors() -> Vec<(Reply, &'static str)> {
         (Reply::error(400, "invalid_prompt", "Your prompt was flagged."), "Rejected"),
         (invalid("messages.0.content: text must not be blank"), "Rejected"),
         (blaming("input[0].content"), "Rejected"),
-        (invalid("error: something about this one"), "Rejected"),
         (blaming("temperature"), "Operator Every item"),
         (invalid("tools.0.custom.input_schema: JSON schema is invalid"), "Operator Every item"),
         (invalid("registry.ollama.ai/library/m:latest does not support tools"), "Operator Every item"),

@@ -1,6 +1,5 @@
 //! What both HTTP transports need: sending a request exactly once, and reading a reply of bounded size.
 
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,7 +12,7 @@ use sse_stream::{Sse, SseByteStream};
 
 use super::inbox::Inbox;
 use super::{MAX_MESSAGE_BYTES, Outgoing, too_large};
-use crate::mcp::error::root_cause;
+use crate::http::root_cause;
 use crate::mcp::oauth::Account;
 use crate::mcp::{CallError, gate, lock};
 
@@ -36,22 +35,10 @@ pub struct Site {
 
 impl Site {
     pub(super) fn new(name: &str, url: Url, headers: HeaderMap, account: Option<Arc<Account>>) -> Result<Self, String> {
-        let mut client = crate::http::client()
+        let client = crate::http::client_for(&url)
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(POOL_IDLE)
             .pool_max_idle_per_host(gate::socket_share());
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        if is_local {
-            client = client.no_proxy();
-        }
-        let has_tls_proxy = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"]
-            .into_iter()
-            .any(|name| std::env::var(name).is_ok_and(|proxy| proxy.starts_with("https:")));
-        if url.scheme() == "http" && (is_local || !has_tls_proxy) {
-            // Reading the system's certificates takes longer than all the rest of connecting.
-            client = client.tls_certs_only([]);
-        }
         let client = client.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))?;
         Ok(Self { name: name.to_owned(), url, client, headers, account })
     }
@@ -153,18 +140,12 @@ impl Endpoint {
 
     /// Waits if the process has no file descriptor to spare, and fails on any other failure to connect.
     async fn wait_for_a_socket(&self, error: &reqwest::Error) -> Result<(), CallError> {
-        // ENFILE and EMFILE, or WSAEMFILE.
-        let codes: &[i32] = if cfg!(windows) { &[10024] } else { &[23, 24] };
-        let cause = root_cause(error);
-        if cause
-            .downcast_ref::<std::io::Error>()
-            .and_then(|error| error.raw_os_error())
-            .is_some_and(|code| codes.contains(&code))
-        {
+        if crate::http::is_out_of_sockets(error) {
             tokio::time::sleep(OUT_OF_FILES_PAUSE).await;
             return Ok(());
         }
         self.inbox.retire();
+        let cause = root_cause(error);
         Err(CallError::not_sent(format!("cannot reach {}: {cause}", self.site.url.origin().ascii_serialization())))
     }
 

@@ -89,12 +89,21 @@ impl Limiter {
         if now < ready_at {
             return Err(Wait::Until(ready_at));
         }
+        self.outage.send(now);
+        Ok(self.issue(now, tokens))
+    }
+
+    /// Lets a canary go ahead of the queue, if one is due and the provider has not asked for quiet.
+    pub fn admit_canary(&mut self, now: f64) -> Option<Ticket> {
+        (now >= self.hold_until && self.outage.takes_canary(now)).then(|| self.issue(now, 0.0))
+    }
+
+    fn issue(&mut self, now: f64, tokens: f64) -> Ticket {
         let ticket = Ticket { number: self.sent, sent_at: now, spent: self.quotas.spend(now, tokens) };
         self.rate.send(&ticket);
-        self.outage.send(now);
         self.sent += 1;
         self.in_flight += 1;
-        Ok(ticket)
+        ticket
     }
 
     /// A call has ended, or was abandoned.

@@ -85,6 +85,12 @@ impl Gate {
         }
     }
 
+    /// Leave for a call that is no item's, if that would tell an outage from items that always fail.
+    pub fn enter_canary(&self) -> Option<Permit<'_>> {
+        let ticket = self.state().limiter.admit_canary(self.now())?;
+        Some(Permit { gate: self, ticket })
+    }
+
     /// Fails every call that is waiting.
     pub fn dismiss(&self, error: &ModelError) {
         self.state().dismissed = Some((Instant::now(), error.clone()));

@@ -8,6 +8,7 @@ use super::limiter::Ticket;
 const ITEMS_IN_AN_OUTAGE: usize = 6;
 const FIRST_PROBE_PAUSE: f64 = 0.25;
 const MAX_PROBE_PAUSE: f64 = 10.0;
+const CANARY_PAUSE: f64 = 5.0;
 const MAX_SUSPECTS: usize = 100_000;
 
 #[derive(Debug, Default)]
@@ -18,11 +19,22 @@ pub(super) struct Outage {
     suspects: HashSet<u64>,
     /// While the provider is down: when the next call may try it, and the pause before that.
     probe: Option<(f64, f64)>,
+    /// When the next call that is no item's may be made.
+    canary_at: f64,
 }
 
 impl Outage {
     pub fn probe_at(&self) -> Option<f64> {
         self.probe.map(|(at, _)| at)
+    }
+
+    /// Whether it is time to ask something that no item is to blame for. If that is answered, there is no outage.
+    pub fn takes_canary(&mut self, now: f64) -> bool {
+        let is_due = self.failing.len() >= ITEMS_IN_AN_OUTAGE && now >= self.canary_at;
+        if is_due {
+            self.canary_at = now + CANARY_PAUSE;
+        }
+        is_due
     }
 
     pub fn send(&mut self, now: f64) {
@@ -39,6 +51,7 @@ impl Outage {
         // A slow answer to an earlier call says nothing about the provider's health when a later one failed.
         self.suspects.extend(self.failing.extract_if(|_, failed| *failed < ticket.number).map(|(item, _)| item));
         self.suspects.remove(&item);
+        self.canary_at = 0.0;
         if self.failing.len() < ITEMS_IN_AN_OUTAGE {
             self.probe = None;
         }

@@ -53,7 +53,7 @@ impl Wire for Chat {
         list.splice(&[raw.get()]);
     }
 
-    fn foreign_reply(&self, list: &mut List, text: Option<&str>, calls: &[Call]) {
+    fn foreign_reply(&self, list: &mut List, text: Option<&str>, calls: &[Call], _defers: bool) {
         let mut message = json!({ "role": "assistant", "content": text });
         if !calls.is_empty() {
             message["tool_calls"] = calls.iter().map(tool_call).collect();

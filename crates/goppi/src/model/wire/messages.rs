@@ -2,13 +2,13 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use goppi_core::{Call, Stop, ToolSpec, Usage};
+use goppi_core::{Call, Search, Stop, ToolSpec, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
-    Assembler, Dialect, Heard, List, OnText, Outcome, Unread, Wire, admit_call, amended, append, is_name_char,
-    other_stop, schema,
+    Assembler, Deferral, Dialect, Heard, List, OnText, Outcome, Unread, Wire, admit_call, amended, append, deferred,
+    is_name_char, other_stop, schema,
 };
 
 /// Anthropic's SDKs stream any call that might take over ten minutes, which by their reckoning starts here.
@@ -53,11 +53,28 @@ impl Wire for Messages {
         max_output_tokens > MAX_UNSTREAMED_TOKENS
     }
 
+    fn deferral(&self) -> Option<&dyn Deferral> {
+        Some(self)
+    }
+
     fn own_reply(&self, list: &mut List, raw: &RawValue) {
         list.splice(&[r#"{"role":"assistant","content":"#, raw.get(), "}"]);
     }
 
-    fn foreign_reply(&self, list: &mut List, text: Option<&str>, calls: &[Call]) {
+    /// Thinking is signed together with all that came before it, and is refused once any of that has changed.
+    fn outdated_reply(&self, list: &mut List, raw: &RawValue) {
+        let is_thinking = |block: &RawValue| {
+            serde_json::from_str::<Block<'_>>(block.get())
+                .is_ok_and(|block| matches!(block.kind.as_str(), "thinking" | "redacted_thinking"))
+        };
+        let blocks: Vec<&RawValue> = serde_json::from_str(raw.get()).unwrap_or_default();
+        let kept: Vec<_> = blocks.into_iter().filter(|block| !is_thinking(block)).map(RawValue::get).collect();
+        if !kept.is_empty() {
+            list.splice(&[r#"{"role":"assistant","content":["#, &kept.join(","), "]}"]);
+        }
+    }
+
+    fn foreign_reply(&self, list: &mut List, text: Option<&str>, calls: &[Call], _defers: bool) {
         let blocks: Vec<_> = text.map(text_block).into_iter().chain(calls.iter().map(tool_use)).collect();
         list.push(&json!({ "role": "assistant", "content": blocks }));
     }
@@ -85,6 +102,42 @@ impl Wire for Messages {
     }
 }
 
+impl Deferral for Messages {
+    /// It came with the 4.5 models.
+    fn is_known_for(&self, model: &str) -> bool {
+        let before = [
+            "claude-3",
+            "claude-opus-4-0",
+            "claude-opus-4-1",
+            "claude-opus-4-2025",
+            "claude-sonnet-4-0",
+            "claude-sonnet-4-2025",
+        ];
+        !before.iter().any(|older| model.starts_with(older))
+    }
+
+    fn hosted_search(&self, search: Search) -> Option<Value> {
+        let name = match search {
+            Search::AnthropicRegex => "tool_search_tool_regex",
+            Search::AnthropicBm25 => "tool_search_tool_bm25",
+            Search::Own => return None,
+        };
+        Some(json!({ "type": format!("{name}_20251119"), "name": name }))
+    }
+
+    fn own_search(&self, tool: &ToolSpec) -> Value {
+        self.tool(tool)
+    }
+
+    fn declaration(&self, tool: &ToolSpec) -> Option<Value> {
+        Some(deferred(self.tool(tool)))
+    }
+
+    fn reference(&self, tool: &ToolSpec) -> Value {
+        json!({ "type": "tool_reference", "tool_name": tool.name })
+    }
+}
+
 fn text_block(text: &str) -> Value {
     json!({ "type": "text", "text": text })
 }
@@ -108,12 +161,15 @@ struct ResultBlock<'a> {
 enum Content<'a> {
     Text(&'a str),
     Blocks(Vec<Value>),
+    References(&'a [&'a Value]),
 }
 
 fn result_block<'a>(outcome: &'a Outcome<'_>) -> ResultBlock<'a> {
     // The API refuses blank text in a block, and in an error.
     let text = Some(&*outcome.text).filter(|text| !text.trim().is_empty());
-    let content = if outcome.images.is_empty() {
+    let content = if let Some(references @ [_, ..]) = outcome.references.as_deref() {
+        Content::References(references)
+    } else if outcome.images.is_empty() {
         Content::Text(text.unwrap_or("(no output)"))
     } else {
         let images = outcome.images.iter().map(|image| {

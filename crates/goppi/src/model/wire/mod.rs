@@ -6,7 +6,7 @@ mod responses;
 
 use std::borrow::Cow;
 
-use goppi_core::{Call, Image, Stop, ToolSpec, Usage};
+use goppi_core::{Call, Image, Search, Stop, ToolSpec, Usage};
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Map, Value, json, value::RawValue};
 
@@ -43,12 +43,46 @@ pub(super) trait Wire: Send + Sync {
         false
     }
 
+    /// How the format loads tools in the middle of a conversation, if it can.
+    fn deferral(&self) -> Option<&dyn Deferral> {
+        None
+    }
+
     fn own_reply(&self, list: &mut List, raw: &RawValue);
-    fn foreign_reply(&self, list: &mut List, text: Option<&str>, calls: &[Call]);
+    /// A reply of its own that was made under other tools or earlier messages than those now sent.
+    fn outdated_reply(&self, list: &mut List, raw: &RawValue) {
+        self.own_reply(list, raw);
+    }
+    /// `defers` says whether the request uses [`Wire::deferral`].
+    fn foreign_reply(&self, list: &mut List, text: Option<&str>, calls: &[Call], defers: bool);
     fn results(&self, list: &mut List, outcomes: &[Outcome<'_>]);
 
     fn read(&self, body: &str) -> Result<Heard, Unread>;
     fn assembler(&self) -> Box<dyn Assembler>;
+}
+
+/// A vendor's `defer_loading`: a found tool comes in with the result that found it, so the start of the request stays.
+pub(super) trait Deferral {
+    /// Whether the vendor's own service does this for `model`.
+    fn is_known_for(&self, model: &str) -> bool;
+    /// The tool with which the vendor searches by itself, if it has this one.
+    fn hosted_search(&self, search: Search) -> Option<Value>;
+    /// goppi's search tool.
+    fn own_search(&self, tool: &ToolSpec) -> Value;
+    /// What stands for a deferred tool in the list of tools, if anything does.
+    fn declaration(&self, tool: &ToolSpec) -> Option<Value>;
+    /// What stands for it in the result of a search.
+    fn reference(&self, tool: &ToolSpec) -> Value;
+    /// Whether the searches in a reply are spelt as a request that `defers`, or does not, must have them.
+    fn spells_searches(&self, _raw: &RawValue, _defers: bool) -> bool {
+        true
+    }
+}
+
+/// `definition`, marked as deferred.
+fn deferred(mut definition: Value) -> Value {
+    definition["defer_loading"] = true.into();
+    definition
 }
 
 /// Puts a streamed reply together.
@@ -91,6 +125,8 @@ pub(super) struct Outcome<'a> {
     pub text: Cow<'a, str>,
     pub images: Vec<&'a Image>,
     pub is_error: bool,
+    /// For a search in a request that defers: the [`Deferral::reference`] of each tool that it brings in.
+    pub references: Option<Vec<&'a Value>>,
 }
 
 /// The inside of a JSON array.

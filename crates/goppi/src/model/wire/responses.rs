@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use goppi_core::{Call, Stop, ToolSpec};
+use goppi_core::{Call, SEARCH, Search, Stop, ToolSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
-    Assembler, Dialect, Heard, List, OnText, OpenAiUsage, Outcome, Unread, Wire, admit_call, amended, arguments,
-    data_url, openai_schema, other_stop, schema,
+    Assembler, Deferral, Dialect, Heard, List, OnText, OpenAiUsage, Outcome, Unread, Wire, admit_call, amended,
+    arguments, data_url, deferred, openai_schema, other_stop, schema,
 };
 
 /// The API refuses a lower limit.
@@ -48,6 +48,10 @@ impl Wire for Responses {
         Some(json!({ "text": { "format": format } }))
     }
 
+    fn deferral(&self) -> Option<&dyn Deferral> {
+        Some(self)
+    }
+
     fn own_reply(&self, list: &mut List, raw: &RawValue) {
         let items = raw.get().strip_prefix('[').and_then(|items| items.strip_suffix(']'));
         if let Some(items) = items.filter(|items| !items.trim().is_empty()) {
@@ -55,11 +59,13 @@ impl Wire for Responses {
         }
     }
 
-    fn foreign_reply(&self, list: &mut List, text: Option<&str>, calls: &[Call]) {
+    fn foreign_reply(&self, list: &mut List, text: Option<&str>, calls: &[Call], defers: bool) {
         if let Some(text) = text {
             list.push_text("assistant", text);
         }
-        calls.iter().for_each(|call| list.push(&call_item(call)));
+        for call in calls {
+            list.push(&if defers && call.name == SEARCH { search_item(call) } else { call_item(call) });
+        }
     }
 
     fn results(&self, list: &mut List, outcomes: &[Outcome<'_>]) {
@@ -69,8 +75,13 @@ impl Wire for Responses {
             call_id: &'a str,
             output: T,
         }
-        for Outcome { call_id, text, images, .. } in outcomes {
-            if images.is_empty() {
+        for Outcome { call_id, text, images, references, .. } in outcomes {
+            if let Some(tools) = references {
+                list.push(&json!({
+                    "type": "tool_search_output", "execution": "client", "status": "completed",
+                    "call_id": call_id, "tools": tools,
+                }));
+            } else if images.is_empty() {
                 list.push(&Output { call_id, output: text });
             } else {
                 let mut parts = vec![json!({ "type": "input_text", "text": text })];
@@ -87,6 +98,49 @@ impl Wire for Responses {
     fn assembler(&self) -> Box<dyn Assembler> {
         Box::new(Stream::default())
     }
+}
+
+impl Deferral for Responses {
+    /// It came with gpt-5.4, though not to its nano model.
+    fn is_known_for(&self, model: &str) -> bool {
+        let Some(version) = model.strip_prefix("gpt-").and_then(|rest| rest.split('-').next()) else { return false };
+        let (major, minor) = version.split_once('.').unwrap_or((version, "0"));
+        let version = major.parse::<u32>().ok().zip(minor.parse::<u32>().ok());
+        version >= Some((5, 4)) && !model.contains("-nano")
+    }
+
+    fn hosted_search(&self, _search: Search) -> Option<Value> {
+        None
+    }
+
+    fn own_search(&self, tool: &ToolSpec) -> Value {
+        let mut parameters = schema::parameters(&tool.schema);
+        parameters.insert("additionalProperties".into(), false.into());
+        json!({ "type": "tool_search", "execution": "client", "description": tool.description, "parameters": parameters })
+    }
+
+    /// The model would be shown the name and the description of every tool that is declared.
+    fn declaration(&self, _tool: &ToolSpec) -> Option<Value> {
+        None
+    }
+
+    fn reference(&self, tool: &ToolSpec) -> Value {
+        deferred(self.tool(tool))
+    }
+
+    fn spells_searches(&self, raw: &RawValue, defers: bool) -> bool {
+        let items: Vec<Item<'_>> = serde_json::from_str(raw.get()).unwrap_or_default();
+        let is_misspelt = |item: &Item<'_>| match item.kind.as_deref() {
+            Some("tool_search_call") => !defers,
+            _ => defers && item.name.as_deref() == Some(SEARCH),
+        };
+        !items.iter().any(is_misspelt)
+    }
+}
+
+fn search_item(call: &Call) -> Value {
+    let arguments: Map<_, _> = serde_json::from_str(&call.args).unwrap_or_default();
+    json!({ "type": "tool_search_call", "execution": "client", "call_id": call.id, "arguments": arguments })
 }
 
 fn call_item(call: &Call) -> Value {
@@ -150,6 +204,12 @@ fn hear(response: Response<'_>) -> Result<Heard, Unread> {
             (Some("function_call"), _) => {
                 if let Some(mended) = admit_call(&mut calls, item.call_id, item.name, arguments(item.arguments)) {
                     *raw = amended(raw, call_item(&mended))?;
+                }
+            }
+            (Some("tool_search_call"), _) => {
+                let args = arguments(item.arguments);
+                if let Some(mended) = admit_call(&mut calls, item.call_id, Some(SEARCH.into()), args) {
+                    *raw = amended(raw, search_item(&mended))?;
                 }
             }
             _ => {}
