@@ -3,20 +3,26 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
 mod agent_loop;
+mod agent_skills;
 mod approvals;
 mod audit;
 mod bad_input;
 mod by_hand;
+mod context_window;
+mod deferred_tools;
 mod doubt;
 mod evaluation;
 mod first_run;
 mod import;
 mod items;
+mod money_cap;
+mod outage_or_item;
 mod real_tools;
 mod refunds;
 mod replay;
 mod shop;
 mod stopping;
+mod sub_agents;
 mod support;
 mod telemetry;
 #[cfg(unix)]
