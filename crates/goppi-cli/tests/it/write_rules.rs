@@ -159,8 +159,11 @@ fn past_a_cap_a_person_is_asked_and_a_new_run_counts_anew() {
         job.goppi("approvals").says(&cap[..9]);
         job.goppi("deny --all").exits(0);
         job.run(0);
-        job.goppi("run --name next --only 'C 200'").exits(0);
-        assert!(shop.paid().contains(&"C".into()));
+        job.edit("goppi.toml", "'F much'", "'G 900'");
+        job.goppi("run --name next --only 'G 900'").exits(0);
+        assert!(shop.paid().contains(&"G".into()));
+        job.goppi("run --only 'C 200'").exits(3);
+        assert!(!shop.paid().contains(&"C".into()), "what a person denied is not sent unasked in a later run");
     }
 }
 
