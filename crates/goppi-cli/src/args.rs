@@ -91,6 +91,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Write a run's results as a table, in the order of its items
+    Export(Export),
     /// Run the job's agent once, and print its answer
     Ask(Ask),
     /// List the tools of the job, or of one server with no job
@@ -247,6 +249,29 @@ pub struct Ask {
     pub text: Vec<String>,
     #[command(flatten)]
     pub driving: Driving,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// The default is what the file's name ends in, or else csv
+    #[arg(long)]
+    pub format: Option<Format>,
+    /// Write to this file in place of standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// The run to export, in place of the latest
+    #[arg(long)]
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    /// For Excel and other programs
+    Csv,
+    /// One JSON object a line
+    Jsonl,
+    /// An Excel workbook, in which ids keep their zeros and digits
+    Xlsx,
 }
 
 #[derive(Args)]

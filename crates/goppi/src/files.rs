@@ -1,34 +1,35 @@
 //! Reading text files, and replacing files so that a reader never sees half of one.
 
+mod text;
+
 use std::{
     fs::{self, File},
     io::{self, Write},
     path::Path,
 };
 
+pub(crate) use self::text::{Spelling, encoding_named, read_error, read_text, read_whole};
 use crate::Error;
 
 /// A crash can leave one behind; the next write into the same folder takes it over.
 const UNFINISHED: &str = ".goppi-unfinished";
 
-/// The text of a UTF-8 file, or of a UTF-16 one that starts with a byte order mark.
-pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
-    decode(path, &fs::read(path).map_err(Error::file("read", path))?)
-}
-
-pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, Error> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    match text.find(['\0', char::REPLACEMENT_CHARACTER]).filter(|at| is_malformed || text[*at..].starts_with('\0')) {
-        Some(at) => {
-            Err(Error::input(path, Some(line_at(&text, at)), "this is not UTF-8 text", "save the file as UTF-8"))
-        }
-        None => Ok(text.into_owned()),
+/// Refuses a file of `size` bytes if that is above `limit`.
+pub(crate) fn check_size(path: &Path, size: u64, limit: u64) -> Result<(), Error> {
+    if size > limit {
+        return Err(Error::input(
+            path,
+            None,
+            format!("it is larger than the limit of {} MiB", limit >> 20),
+            "split it",
+        ));
     }
+    Ok(())
 }
 
 /// The line, counted from 1, that holds the byte at `offset`.
 pub(crate) fn line_at(text: &str, offset: usize) -> usize {
-    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+    text.as_bytes()[..offset.min(text.len())].iter().filter(|byte| **byte == b'\n').count() + 1
 }
 
 /// Whether a replaced file must outlast a power cut.

@@ -2,6 +2,7 @@
 
 pub mod decide;
 pub mod eval;
+mod export;
 mod init;
 mod look;
 mod run;
@@ -31,6 +32,7 @@ pub async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Replay { id, view } => return eval::replay(&dir, id.as_deref(), &view),
         Command::Audit { verify: true, head, json } => return look::verify(&dir, head.as_deref(), json),
         Command::Audit { .. } => look::audit(&dir)?,
+        Command::Export(args) => export::export(&dir, &args)?,
         Command::Status { view } => look::status(&dir, &view)?,
         Command::Show { id, view } => look::show(&dir, &id, &view)?,
         Command::Approvals { filter, json } => decide::list(&dir, &filter, json)?,

@@ -12,8 +12,10 @@ mod context_window;
 mod deferred_tools;
 mod doubt;
 mod evaluation;
+mod export;
 mod first_run;
 mod import;
+mod item_files;
 mod items;
 mod money_cap;
 mod outage_or_item;
@@ -23,6 +25,7 @@ mod replay;
 mod shop;
 mod stopping;
 mod sub_agents;
+mod summary;
 mod support;
 mod telemetry;
 #[cfg(unix)]

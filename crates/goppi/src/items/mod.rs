@@ -1,24 +1,42 @@
 //! The plan: reading its rows, naming them, and loading them into a run.
 
+mod columns;
+mod delimited;
+mod folder;
+pub(crate) mod formula;
+mod header;
 mod identity;
+mod json;
+mod load;
 mod plan_json;
+mod reading;
 mod report_path;
+mod setting;
+mod stdin;
+mod table;
+mod tape;
+mod workbook;
 
-use std::path::PathBuf;
-
-use goppi_core::{RunId, expr::Scope};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
+use self::{columns::Wanted, reading::Reading};
 pub(crate) use self::{
-    identity::Identity,
-    plan_json::PlanJson,
+    columns::fold as fold_column,
+    identity::{Identity, cell_text, is_same_content},
+    load::{Loaded, load, plan_file},
+    plan_json::PlanFile,
     report_path::{ReportPath, ReportTemplate},
+    setting::{Items, ItemsFile},
+    stdin::Piped,
+    table::MOST_COLUMNS,
 };
-use crate::{
-    Error, Job,
-    job::{self, file::Items},
-    store::{Import, Log, Mark, Planned},
-};
+use crate::{Error, store::Mark};
+
+/// In bytes. It is several times what any model can take in.
+const LARGEST_ROW: usize = 16 << 20;
+const LARGEST_FILE: u64 = 4 << 30;
 
 /// One row as its file has it.
 pub(crate) struct Row {
@@ -29,101 +47,32 @@ pub(crate) struct Row {
     pub mark: Option<Mark>,
 }
 
-/// What reading the plan came to.
-#[derive(Default)]
-pub(crate) struct Loaded {
-    /// The `plan.json` to keep up to date.
-    pub mirror: Option<PathBuf>,
-    /// How many rows were left out as exact copies of earlier ones.
-    pub copies: usize,
+/// Takes each row as it is read.
+type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<(), Error>;
+
+/// What the last reading of a run's plan found besides its items. The store keeps it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Findings {
+    /// The hash of the file, and of what the job says about reading it.
+    fingerprint: Option<String>,
+    is_plan_json: bool,
+    notices: Vec<String>,
+    /// The keys of a table's columns, each with its header as the file spells it.
+    pub labels: Vec<(String, String)>,
 }
 
-/// Brings the items of `run` in line with the job's plan. Any row that could not be run is refused now.
-pub(crate) fn load(job: &Job, log: &mut Log<'_>, run: RunId, run_name: &str) -> Result<Loaded, Error> {
-    let place = job.source.at("items");
-    let mut loaded = Loaded::default();
-    let (file, rows): (_, Vec<Row>) = match &job.file.items {
-        None => {
-            return Err(
-                place.error("the job has no items", "add `items = \"FILE\"` or a list, or use `goppi ask TEXT`")
-            );
-        }
-        Some(Items::Inline(values)) => {
-            (None, values.iter().zip(1..).map(|(input, line)| Row { line, input: input.clone(), mark: None }).collect())
-        }
-        Some(Items::File(name)) => {
-            let path = job::shown(job.dir.join(name));
-            loaded.mirror = plan_json_path(job);
-            // The mirror writes it again.
-            if loaded.mirror.is_some() && !path.exists() && log.counts(run)?.total > 0 {
-                return Ok(loaded);
-            }
-            let text = job::read_named(&job.dir, name, &place)?;
-            let rows = if loaded.mirror.is_some() { PlanJson::parse(&path, &text)?.rows()? } else { lines(&text) };
-            (Some(path), rows)
-        }
-    };
-    let refuse = |line: usize, message: String, hint: &str| match &file {
-        Some(path) => Error::input(path, Some(line), message, hint),
-        None => place.error(format!("item {line}: {message}"), hint),
-    };
-    let mut import = Import::begin(log, run)?;
-    for row in rows {
-        let line = row.line;
-        let planned = prepare(job, row, run_name).map_err(|(message, hint)| refuse(line, message, &hint))?;
-        match import.add(&planned)? {
-            None => {}
-            Some((_, true)) => loaded.copies += 1,
-            Some((first, false)) => {
-                let message = format!("the id {:?} is also that of row {first}, which differs", planned.name);
-                return Err(refuse(
-                    line,
-                    message,
-                    "make the ids unique, or set `id` to a template that tells the rows apart",
-                ));
-            }
-        }
-    }
-    import.finish()?;
-    Ok(loaded)
-}
-
-/// The job's `plan.json`, if its items come from one.
-pub(crate) fn plan_json_path(job: &Job) -> Option<PathBuf> {
-    let Some(Items::File(name)) = &job.file.items else { return None };
-    let path = job::shown(job.dir.join(name));
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")).then_some(path)
-}
-
-fn lines(text: &str) -> Vec<Row> {
-    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
-    lines
-        .filter(|(text, _)| !text.is_empty())
-        .map(|(text, line)| Row { line, input: text.into(), mark: None })
-        .collect()
-}
-
-/// Fails with a message and a hint.
-fn prepare(job: &Job, row: Row, run_name: &str) -> Result<Planned, (String, String)> {
-    let mut scope = Scope { item: row.input, id: String::new(), run: run_name.to_owned() };
-    let refuse = |key: &str, error: String, item: &Value| {
-        let hint = match item {
-            Value::Object(fields) => format!("this row has: {}", fields.keys().cloned().collect::<Vec<_>>().join(", ")),
-            _ => "this item has no columns: write `{{ item }}` for its text".into(),
-        };
-        (format!("`{key}` cannot be filled in: {error}"), hint)
-    };
-    // `plan.json` is updated by its own keys.
-    let name = if row.mark.is_some() { Identity::Content.name(&scope) } else { job.identity.name(&scope) };
-    scope.id = name.map_err(|error| refuse("id", error, &scope.item))?;
-    job.prompt.render(scope.names()).map_err(|error| refuse("prompt", error.to_string(), &scope.item))?;
-    let report = job.report.render(&scope).map_err(|error| refuse("report", error.to_string(), &scope.item))?;
-    Ok(Planned { position: row.line, name: scope.id, input: scope.item, report, mark: row.mark })
-}
-
-/// An id as the store keeps it. macOS and some exports spell Hangul in pieces, which must name the same item.
+/// An id as the store keeps it.
 pub fn normal_name(id: &str) -> String {
-    use unicode_normalization::UnicodeNormalization;
     // The store parts a sub-agent's name from its item's with this character.
-    id.replace('\u{1f}', " ").trim().nfc().collect()
+    tidy(id.replace('\u{1f}', " "))
+}
+
+/// macOS and some exports spell Hangul in pieces, which must give the same item.
+fn composed(text: String) -> String {
+    if text.is_ascii() || is_nfc_quick(text.chars()) == IsNormalized::Yes { text } else { text.nfc().collect() }
+}
+
+/// A cell or a line, without the spaces around it.
+fn tidy(text: String) -> String {
+    composed(if text.trim().len() == text.len() { text } else { text.trim().to_owned() })
 }

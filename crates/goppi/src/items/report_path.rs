@@ -8,10 +8,8 @@ use std::{
 use goppi_core::expr::{ExprError, Scope, Template};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::job::{
-    JOB_FILE,
-    file::{Items, JobFile},
-};
+use super::Items;
+use crate::job::{JOB_FILE, file::JobFile};
 
 /// File systems take 255 bytes for a name; this leaves room for a hash and an extension.
 const LONGEST_STEM: usize = 200;
@@ -37,11 +35,11 @@ pub(crate) struct ReportPath {
 }
 
 impl ReportTemplate {
-    pub fn new(dir: &Path, file: &JobFile) -> Result<Self, ExprError> {
-        let template =
-            Template::escaped(file.report.as_deref().unwrap_or("reports/{{ id }}.md"), |part| Ok(clean(&part)))?;
-        let items = file.items.iter().filter_map(|items| if let Items::File(name) = items { Some(name) } else { None });
-        let named = items.chain(&file.skill).chain(&file.output).map(String::as_str).chain([JOB_FILE]);
+    pub fn new(dir: &Path, file: &JobFile, source: &str) -> Result<Self, ExprError> {
+        let template = Template::escaped(source, |part| Ok(clean(&part)))?;
+        let items = file.items.iter().filter_map(Items::file).map(|items| &items.file);
+        let skills = file.skill.iter().chain(file.summary.iter().flat_map(|summary| &summary.skill));
+        let named = items.chain(skills).chain(&file.output).map(String::as_str).chain([JOB_FILE]);
         let absolute =
             |name: &str| std::path::absolute(dir.join(name)).unwrap_or_default().to_string_lossy().into_owned();
         let reserved = named.flat_map(|name| [ReportPath::fold(name), ReportPath::fold(&absolute(name))]).collect();
@@ -52,10 +50,15 @@ impl ReportTemplate {
         self.template.reads()
     }
 
+    /// Whether `path` is one of the job's own files.
+    pub fn reserves(&self, path: &str) -> bool {
+        self.reserved.contains(&ReportPath::fold(path))
+    }
+
     pub fn render(&self, scope: &Scope) -> Result<ReportPath, ExprError> {
         let rendered = self.template.render(scope.names())?;
         let path = rendered.split('/').map(fit).collect::<Vec<_>>().join("/").replace(REMOVED, "_");
-        let is_plain = path == rendered && !self.reserved.contains(&ReportPath::fold(&path));
+        let is_plain = path == rendered && !self.reserves(&path);
         Ok(ReportPath { path, id: scope.id.clone(), is_plain })
     }
 }
@@ -121,9 +124,15 @@ mod tests {
     use super::*;
 
     fn best(template: &str, id: &str) -> String {
-        let file = JobFile { report: Some(template.into()), skill: Some("SKILL.md".into()), ..JobFile::default() };
+        let file = JobFile { skill: Some("SKILL.md".into()), ..JobFile::default() };
         let scope = Scope { id: id.into(), ..Scope::default() };
-        ReportTemplate::new(Path::new("."), &file).unwrap().render(&scope).unwrap().candidates().next().unwrap()
+        ReportTemplate::new(Path::new("."), &file, template)
+            .unwrap()
+            .render(&scope)
+            .unwrap()
+            .candidates()
+            .next()
+            .unwrap()
     }
 
     #[test]

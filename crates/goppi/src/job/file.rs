@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Map, Value};
 
-use crate::{mcp::ServerConfig, model::ProviderConfig};
+use crate::{items::Items, mcp::ServerConfig, model::ProviderConfig, run::SummaryFile};
 
 /// A goppi job. Paths are relative to this file; `${VAR}` and `${VAR:-default}` expand in every string.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -21,7 +21,7 @@ pub(crate) struct JobFile {
     pub skills: Vec<String>,
     /// What the model is asked about each item: a template over `item`, `id` and `run.name`.
     pub prompt: Option<String>,
-    /// A file of items, or a list of them.
+    /// A file of items, a glob, `-` for standard input, or a list of items.
     pub items: Option<Items>,
     /// The column that names an item, or a template.
     pub id: Option<String>,
@@ -45,6 +45,8 @@ pub(crate) struct JobFile {
     pub agents: BTreeMap<String, AgentFile>,
     /// Who is told when a write starts to wait for a person.
     pub notify: Option<NotifyFile>,
+    /// One more question, asked once over the results of all items.
+    pub summary: Option<SummaryFile>,
     /// Settings of the audit log.
     pub audit: AuditFile,
 }
@@ -75,13 +77,6 @@ pub(crate) struct AgentFile {
     pub limits: LimitsFile,
     /// Its own sub-agents.
     pub agents: BTreeMap<String, AgentFile>,
-}
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a file name or a list of items")]
-pub(crate) enum Items {
-    File(String),
-    Inline(Vec<Value>),
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! A job: `goppi.toml` and the files that it names, read and checked before anything runs.
 
+mod dotenv;
 pub(crate) mod file;
 mod import;
 mod login;
@@ -12,6 +13,7 @@ use std::path::{Component, Path, PathBuf};
 use goppi_core::expr::{ExprError, Template};
 use serde_json::Value;
 
+pub use self::dotenv::with_dotenv;
 pub use self::import::{Import, Imported, ServerList, Variable};
 use self::{file::JobFile, source::Unset};
 pub(crate) use self::{
@@ -23,6 +25,7 @@ use crate::{
     error::suggest,
     files,
     items::{Identity, ReportTemplate},
+    run::SummaryJob,
     vars::Vars,
 };
 
@@ -41,6 +44,7 @@ pub struct Job {
     pub(crate) prompt: Template,
     pub(crate) identity: Identity,
     pub(crate) report: ReportTemplate,
+    pub(crate) summary: Option<SummaryJob>,
     pub(crate) functions: Vec<Function>,
 }
 
@@ -69,11 +73,12 @@ impl Job {
         }
         let role = Role::load(dir, &source, String::new(), file.agent())?;
         let output = role.output.clone();
+        let summary = SummaryJob::new(dir, &file, &source)?;
 
         let prompt = Template::parse(file.prompt.as_deref().unwrap_or("{{ item }}"));
         let prompt = checked(prompt, Template::reads, &["item", "id", "run"], &source.at("prompt"))?;
         let identity = checked(Identity::parse(file.id.as_deref()), Identity::reads, &["item"], &source.at("id"))?;
-        let report = ReportTemplate::new(dir, &file);
+        let report = ReportTemplate::new(dir, &file, file.report.as_deref().unwrap_or("reports/{{ id }}.md"));
         let report = checked(report, ReportTemplate::reads, &["item", "id", "run"], &source.at("report"))?;
         Ok(Self {
             dir: dir.to_owned(),
@@ -85,6 +90,7 @@ impl Job {
             prompt,
             identity,
             report,
+            summary,
             functions: Vec::new(),
         })
     }
@@ -146,22 +152,6 @@ pub(crate) fn read_named(dir: &Path, name: &str, place: &Place<'_>) -> Result<St
         Error::File { .. } => place.error(error, "paths are relative to the folder of the job file"),
         other => other,
     })
-}
-
-/// `vars`, and where they have no value, those of the `.env` in `dir`.
-pub fn with_dotenv(dir: &Path, vars: &Vars) -> Result<Vars, Error> {
-    let path = shown(dir.join(".env"));
-    // Python users often keep a virtual environment under that name.
-    let text = if path.is_file() { files::read_text(&path)? } else { String::new() };
-    let from_file = dotenvy::from_read_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().map_err(|error| {
-        // The parser's own message quotes the line, which holds a key.
-        let start = if let dotenvy::Error::LineParse(part, _) = &error { text.find(part.as_str()) } else { None };
-        let hint = "write NAME=value, with the value in single quotes if it holds spaces, quotes or backslashes";
-        Error::input(&path, start.map(|start| files::line_at(&text, start)), "this line cannot be read", hint)
-    })?;
-    let set =
-        vars.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value.to_owned()));
-    Ok(from_file.into_iter().chain(set).collect())
 }
 
 fn check_settings(file: &JobFile, source: &Source) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! Keeping `plan.json` up to date. Rewrites are spaced by their own cost, so that upkeep stays a small share of a run
 //! of any size.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use goppi_core::RunId;
 use tokio::time::Instant;
@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::blocking;
 use crate::{
     Error,
-    items::PlanJson,
+    items::PlanFile,
     store::{Mark, Store, Writer},
 };
 
@@ -20,7 +20,7 @@ const PAUSE_PER_COST: u32 = 20;
 /// The `plan.json` of a run.
 #[derive(Clone)]
 pub(super) struct Mirror {
-    pub path: PathBuf,
+    pub file: PlanFile,
     pub run: RunId,
 }
 
@@ -47,8 +47,8 @@ impl Mirror {
 
     /// Updates the file, or writes it anew if it has gone.
     pub fn update(&self, store: &mut Store) -> Result<(), Error> {
-        if !self.path.exists() {
-            return store.write(false, |log| PlanJson::restore(&self.path, log, self.run));
+        if !self.file.path.exists() {
+            return store.write(false, |log| self.file.restore(log, self.run));
         }
         let news = store.read(|log| Ok(log.marks(self.run, true)?))?;
         self.write(&news)?;
@@ -56,6 +56,6 @@ impl Mirror {
     }
 
     fn write(&self, news: &[(String, Mark)]) -> Result<(), Error> {
-        if news.is_empty() { Ok(()) } else { PlanJson::update(&self.path, news) }
+        if news.is_empty() { Ok(()) } else { self.file.update(news) }
     }
 }

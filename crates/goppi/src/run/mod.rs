@@ -16,6 +16,7 @@ mod scheduler;
 mod session;
 #[cfg(test)]
 mod simulation;
+mod summary;
 mod undo;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use goppi_core::RunId;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::bench::Bench;
+pub(crate) use self::summary::{SUMMARY, SummaryFile, SummaryJob};
 pub use self::{
     agent_server::AgentServer,
     assistant::{Assistant, ask, call},
@@ -87,6 +89,7 @@ async fn run_locked(job: &Arc<Job>, options: &Options, lock: &Arc<RunLock>) -> R
     if plan.writes_reports {
         reports::retract(job, &mut store, plan.run)?;
     }
+    let worked = summary::after_items(job, options, &plan, worked, reopen).await?;
     let status = store.read(|log| view::status(log, Some(&plan.name)))?;
     let is_whole_plan = options.only.is_empty() && options.limit.is_none();
     let outcome = match worked.outcome(options) {
@@ -138,22 +141,22 @@ fn prepare(job: &Job, options: &Options) -> Result<(Store, Plan, bool), Error> {
     }
     let mut store = if options.dry_run { Store::scratch_copy(&job.dir)? } else { Store::create(&job.dir)? };
     store.begin_driving()?;
-    let (plan, copies) = store.write(false, |log| {
-        let latest = log.run(None)?.map(|run| run.name);
-        let name = options.name.clone().or(latest).unwrap_or_else(|| FIRST_RUN.to_owned());
+    let latest = store.read(|log| Ok(log.run(None)?))?.map(|run| run.name);
+    let name = options.name.clone().or(latest).unwrap_or_else(|| FIRST_RUN.to_owned());
+    let piped = items::Piped::receive(job, options, &name)?;
+    let (plan, notices) = store.write(false, |log| {
         let run = log.enter_plan_run(&name)?;
         // A job that is only asked questions has no plan, and yet a question can have waited for a decision.
         let is_only_woken = job.file.items.is_none() && log.next_wake(&Queue::new(run, None, None))?.is_some();
-        let loaded = if is_only_woken { items::Loaded::default() } else { items::load(job, log, run, &name)? };
+        let loaded =
+            if is_only_woken { items::Loaded::default() } else { items::load(job, log, run, &name, piped.as_ref())? };
         let chosen = options.only.iter().map(|id| view::planned_item(log, run, id)).collect::<Result<Vec<_>, _>>()?;
         let queue = Queue::new(run, (!chosen.is_empty()).then_some(chosen), options.limit);
-        let mirror = loaded.mirror.filter(|_| !options.dry_run).map(|path| Mirror { path, run });
-        Ok::<_, Error>((Plan { run, name, queue, writes_reports: !options.dry_run, mirror }, loaded.copies))
+        let mirror = loaded.mirror.filter(|_| !options.dry_run).map(|file| Mirror { file, run });
+        piped.filter(|_| !options.dry_run).map(items::Piped::keep).transpose()?;
+        Ok::<_, Error>((Plan { run, name, queue, writes_reports: !options.dry_run, mirror }, loaded.notices))
     })?;
-    if copies > 0 {
-        options
-            .tell(Progress::Notice(&format!("rows that are exact copies of earlier ones run once: {copies} left out")));
-    }
+    notices.iter().for_each(|notice| options.tell(Progress::Notice(notice)));
     if let Some(mirror) = &plan.mirror {
         mirror.update(&mut store)?;
     }

@@ -104,6 +104,6 @@ pub(super) fn retract(job: &Job, store: &mut Store, run: RunId) -> Result<(), Er
 }
 
 /// A power cut can leave an unsynced file empty.
-fn has_content(path: &Path) -> bool {
+pub(super) fn has_content(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.len() > 0)
 }

@@ -39,11 +39,11 @@ pub async fn undo(
     let mut store = Store::open(&job.dir)?;
     super::reports::retract(&job, &mut store, first.run)?;
     // A run that is going on keeps the file up to date by itself.
-    if let Some(path) = items::plan_json_path(&job)
+    if let Some(file) = store.read(|log| items::plan_file(&job, log, first.run))?
         && let Some(_lock) = RunLock::take(&job.dir)?
         && store.read(|log| Ok(log.mirrors(first.run)?))?
     {
-        Mirror { path, run: first.run }.update(&mut store)?;
+        Mirror { file, run: first.run }.update(&mut store)?;
     }
     let stories: Vec<_> = store.read(|log| items.iter().map(|item| Ok(view::story(log, *item)?)).collect())?;
     let is_whole =

@@ -12,6 +12,7 @@ mod presence;
 mod queue;
 mod record;
 mod rekey;
+mod results;
 mod runs;
 mod uses;
 mod writer;
@@ -36,6 +37,7 @@ pub(crate) use self::{
     presence::{Driver, RunLock},
     queue::{Pause, Queue, Taken},
     record::{Commit, Record},
+    results::Listed,
     runs::RunRow,
     writer::Writer,
 };

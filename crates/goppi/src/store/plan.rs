@@ -3,12 +3,19 @@
 use goppi_core::{Ending, Event, ItemId, Reason, Reopening, RunId};
 use rusqlite::params;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::{Log, log::Result};
-use crate::items::ReportPath;
+use crate::items::{Findings, ReportPath, is_same_content};
 
 /// The run whose statuses `plan.json` shows.
 const MIRRORED_RUN: &str = "mirrored_run";
+
+/// The run whose plan was read last, and which therefore has the report files of its items.
+const IMPORTED_RUN: &str = "imported_run";
+
+/// In KiB. Names and report paths come in no order, and this holds their indexes for a million items.
+const IMPORT_CACHE: i64 = 80 << 10;
 
 /// An item's status as `plan.json` gives it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +61,12 @@ pub(crate) struct Import<'l, 'c> {
     last_position: i64,
     /// The marks in `plan.json` tell of another run when this one has only just taken the file over.
     marks_are_ours: bool,
+    /// Whether the run has no items yet, so that a name is known only if the file repeats it.
+    is_first: bool,
+    /// Whether the report paths that its items have are still this run's.
+    has_reports: bool,
+    /// The connection's own size of cache.
+    cache_size: i64,
 }
 
 struct Known {
@@ -69,54 +82,82 @@ struct Known {
 impl<'l, 'c> Import<'l, 'c> {
     pub fn begin(log: &'l mut Log<'c>, run: RunId) -> Result<Self> {
         let marks_are_ours = log.meta(MIRRORED_RUN)?.is_none_or(|mirrored| mirrored == run.to_string());
-        let sql = "SELECT coalesce((SELECT min(id) FROM items WHERE run = ?), (SELECT max(id) FROM items), 0)";
-        let first_id = log.connection.query_row(sql, [run], |row| row.get(0))?;
-        Ok(Self { log, run, seen: Vec::new(), first_id, last_position: 0, marks_are_ours })
+        let sql = "SELECT (SELECT min(id) FROM items WHERE run = ?), (SELECT coalesce(max(id), 0) FROM items)";
+        let (first, last): (Option<ItemId>, _) =
+            log.connection.query_row(sql, [run], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let cache_size = log.connection.pragma_query_value(None, "cache_size", |row| row.get(0))?;
+        log.connection.pragma_update(None, "cache_size", -IMPORT_CACHE)?;
+        Ok(Self {
+            has_reports: log.was_imported_last(run)?,
+            log,
+            run,
+            seen: Vec::new(),
+            first_id: first.unwrap_or(last),
+            last_position: 0,
+            marks_are_ours,
+            is_first: first.is_none(),
+            cache_size,
+        })
     }
 
     /// Adds or updates a row. If an earlier row has its name, gives that row's position and whether the two are equal.
     pub fn add(&mut self, row: &Planned) -> Result<Option<(usize, bool)>> {
-        let sql = "SELECT id, position, input, status, seq, report, mirrored FROM items WHERE run = ? AND name = ?";
-        let known = self.log.one(sql, params![self.run, row.name], |it| {
-            let (id, position, input, status) = (it.get(0)?, it.get(1)?, it.get(2)?, it.get(3)?);
-            Ok(Known { id, position, input, status, seq: it.get(4)?, report: it.get(5)?, mirrored: it.get(6)? })
-        })?;
-        let input = row.input.to_string();
-        let is_same = |known: &Known| {
-            known.input == input || serde_json::from_str(&known.input).is_ok_and(|old: Value| old == row.input)
-        };
-        if let Some(known) = known.as_ref().filter(|known| *self.seen_mut(known.id)) {
-            return Ok(Some((known.position.unwrap_or_default() as usize, is_same(known))));
-        }
         // Several rows can share a line, and the queue needs them apart.
         let position = (row.position as i64).max(self.last_position + 1);
-        self.last_position = position;
-        let (report, mark) = (self.claim_report(row)?, row.mark.map(Mark::as_str));
-        let id = match &known {
-            None => {
-                let sql = "INSERT INTO items (run, name, position, input, report, mirrored) VALUES (?, ?, ?, ?, ?, ?)";
-                self.log.execute(sql, params![self.run, row.name, position, input, report, mark])?;
-                self.log.connection.last_insert_rowid()
-            }
-            Some(known) => {
-                let is_unchanged = known.position == Some(position)
-                    && known.input == input
-                    && known.report.as_deref() == Some(&report)
-                    && known.mirrored.as_deref() == mark;
-                if !is_unchanged {
-                    let sql =
-                        "UPDATE items SET position = ?2, input = ?3, reported = reported AND report IS ?4, report = ?4,
-                               mirrored = ?5 WHERE id = ?1";
-                    self.log.execute(sql, params![known.id, position, input, report, mark])?;
-                }
-                known.id
-            }
+        let input = serde_json::to_string(&row.input)?;
+        let mut known = if self.is_first { None } else { self.log.known(self.run, &row.name)? };
+        if known.is_none() && !self.insert(row, position, &input)? {
+            known = self.log.known(self.run, &row.name)?;
+        }
+        let is_same = |known: &Known| {
+            known.input == input
+                || serde_json::from_str(&known.input).is_ok_and(|old| is_same_content(&old, &row.input))
         };
-        *self.seen_mut(id) = true;
+        let id = known.as_ref().map_or_else(|| self.log.connection.last_insert_rowid(), |known| known.id);
+        let was_seen = std::mem::replace(self.seen_mut(id), true);
+        match &known {
+            Some(known) if was_seen => return Ok(Some((known.position.unwrap_or_default() as usize, is_same(known)))),
+            Some(known) => self.update(known, row, position, &input)?,
+            None => {}
+        }
+        self.last_position = position;
         let is_changed = known.as_ref().is_some_and(|known| known.seq > 0 && !is_same(known));
         let event =
             if is_changed { Some(Event::Reopened(Reopening::Changed)) } else { self.edit_by_hand(row, known.as_ref()) };
         event.map_or(Ok(()), |event| self.log.append(id, &[event])).map(|()| None)
+    }
+
+    /// Whether the name was new. `OR IGNORE` also spares SQLite a journal of its own for each row.
+    fn insert(&self, row: &Planned, position: i64, input: &str) -> Result<bool> {
+        let report = self.log.claim_report(self.run, &row.name, &row.report)?;
+        let sql =
+            "INSERT OR IGNORE INTO items (run, name, position, input, report, mirrored) VALUES (?, ?, ?, ?, ?, ?)";
+        Ok(self.log.execute(sql, params![self.run, row.name, position, input, report, row.mark.map(Mark::as_str)])? > 0)
+    }
+
+    fn update(&self, known: &Known, row: &Planned, position: i64, input: &str) -> Result<()> {
+        let kept = row
+            .report
+            .candidates()
+            .find(|path| self.has_reports && known.position.is_some() && known.report.as_ref() == Some(path));
+        let report = kept.map_or_else(|| self.log.claim_report(self.run, &row.name, &row.report), Ok)?;
+        let mark = row.mark.map(Mark::as_str);
+        let is_unchanged = known.position == Some(position)
+            && known.input == input
+            && known.report.as_deref() == Some(&report)
+            && known.mirrored.as_deref() == mark;
+        if !is_unchanged {
+            let sql =
+                "UPDATE OR FAIL items SET position = ?2, input = ?3, reported = reported AND report IS ?4, report = ?4,
+                       mirrored = ?5 WHERE id = ?1";
+            self.log.execute(sql, params![known.id, position, input, report, mark])?;
+        }
+        Ok(())
+    }
+
+    /// Whether some item's report goes to `path`.
+    pub fn is_report(&self, path: &str) -> Result<bool> {
+        Ok(self.log.one("SELECT 1 FROM reports WHERE path = ?", [path_number(path)], |_| Ok(()))?.is_some())
     }
 
     /// A mark that differs from the one that goppi last saw or wrote is a person's wish.
@@ -141,26 +182,6 @@ impl<'l, 'c> Import<'l, 'c> {
         self.log.one(sql, [item], |_| Ok(())).is_ok_and(|open| open.is_none())
     }
 
-    /// The first name to ask for a path keeps it, in every run.
-    fn claim_report(&self, row: &Planned) -> Result<String> {
-        for path in row.report.candidates() {
-            let folded = ReportPath::fold(&path);
-            let owner: Option<(String, RunId)> =
-                self.log.one("SELECT name, run FROM reports WHERE folded = ?", [&folded], |it| {
-                    Ok((it.get(0)?, it.get(1)?))
-                })?;
-            if owner.as_ref().is_some_and(|(name, _)| *name != row.name) {
-                continue;
-            }
-            if owner.is_none_or(|(_, run)| run != self.run) {
-                self.log
-                    .execute("INSERT OR REPLACE INTO reports VALUES (?, ?, ?)", params![folded, row.name, self.run])?;
-            }
-            return Ok(path);
-        }
-        Err(super::StoreError::Damaged(format!("no report path is left for {:?}", row.name)))
-    }
-
     fn seen_mut(&mut self, id: ItemId) -> &mut bool {
         let index = usize::try_from(id - self.first_id).unwrap_or_default();
         if index >= self.seen.len() {
@@ -183,13 +204,69 @@ impl<'l, 'c> Import<'l, 'c> {
         if self.marks_are_ours {
             self.log.set_meta(MIRRORED_RUN, &self.run.to_string())?;
         }
-        Ok(())
+        self.log.connection.pragma_update(None, "cache_size", self.cache_size)?;
+        self.log.set_meta(IMPORTED_RUN, &self.run.to_string())
     }
+}
+
+/// A number for `text`. Two paths that shared one would only cost the second its plain name.
+fn number(text: &str) -> i64 {
+    Sha256::digest(text).first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes))
+}
+
+fn path_number(path: &str) -> i64 {
+    number(&ReportPath::fold(path))
 }
 
 const MARK: &str = "iif(status IN ('completed', 'failed'), status, 'pending')";
 
 impl Log<'_> {
+    fn known(&self, run: RunId, name: &str) -> Result<Option<Known>> {
+        let sql = "SELECT id, position, input, status, seq, report, mirrored FROM items WHERE run = ? AND name = ?";
+        self.one(sql, params![run, name], |it| {
+            let (id, position, input, status) = (it.get(0)?, it.get(1)?, it.get(2)?, it.get(3)?);
+            Ok(Known { id, position, input, status, seq: it.get(4)?, report: it.get(5)?, mirrored: it.get(6)? })
+        })
+    }
+
+    /// The first name to ask for a path keeps it, in every run.
+    fn claim_report(&self, run: RunId, name: &str, report: &ReportPath) -> Result<String> {
+        let sql = "INSERT OR FAIL INTO reports VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET run = ?3 WHERE owner = ?2";
+        for path in report.candidates() {
+            if self.execute(sql, [path_number(&path), number(name), run])? > 0 {
+                return Ok(path);
+            }
+        }
+        Err(super::StoreError::Damaged(format!("no report path is left for {name:?}")))
+    }
+
+    /// Adds or updates an item of `run` that has a report but is not in the plan. If its input differs, it runs again.
+    pub fn put_beside_plan(&mut self, run: RunId, name: &str, input: &Value, report: &ReportPath) -> Result<ItemId> {
+        let (known, report) = (self.known(run, name)?, self.claim_report(run, name, report)?);
+        let id = known.as_ref().map_or_else(|| self.add_item(run, name, input), |known| Ok(known.id))?;
+        let input = serde_json::to_string(input)?;
+        let sql = "UPDATE items SET input = ?2, reported = reported AND report IS ?3, report = ?3 WHERE id = ?1";
+        self.execute(sql, params![id, input, report])?;
+        if known.is_some_and(|known| known.seq > 0 && known.input != input) {
+            self.append(id, &[Event::Reopened(Reopening::Changed)])?;
+        }
+        Ok(id)
+    }
+
+    /// Whether the plan that was read last was read for this run.
+    pub fn was_imported_last(&self, run: RunId) -> Result<bool> {
+        Ok(self.meta(IMPORTED_RUN)? == Some(run.to_string()))
+    }
+
+    pub fn findings(&self, run: RunId) -> Result<Findings> {
+        let text = self.meta(&format!("findings_{run}"))?;
+        Ok(text.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default())
+    }
+
+    pub fn set_findings(&self, run: RunId, findings: &Findings) -> Result<()> {
+        self.set_meta(&format!("findings_{run}"), &serde_json::to_string(findings)?)
+    }
+
     /// The names and marks of a run's plan, in order: all, or those that `plan.json` does not show yet.
     pub fn marks(&self, run: RunId, only_news: bool) -> Result<Vec<(String, Mark)>> {
         let sql = format!(
@@ -221,11 +298,8 @@ impl Log<'_> {
         else {
             return Ok(None);
         };
-        let is_owner = self.one(
-            "SELECT 1 FROM reports WHERE folded = ? AND run = ?",
-            params![ReportPath::fold(&path), run],
-            |_| Ok(()),
-        )?;
+        let is_owner =
+            self.one("SELECT 1 FROM reports WHERE path = ? AND run = ?", [path_number(&path), run], |_| Ok(()))?;
         Ok(is_owner.map(|()| path))
     }
 
@@ -235,6 +309,11 @@ impl Log<'_> {
         let sql = "SELECT position, id, report, reported FROM items
                    WHERE run = ? AND position > ? AND reason = 'completed' ORDER BY position LIMIT ?";
         self.all(sql, params![run, position, limit], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)))
+    }
+
+    /// Whether an item's report was written since it last answered.
+    pub fn is_reported(&self, item: ItemId) -> Result<bool> {
+        Ok(self.one("SELECT 1 FROM items WHERE id = ? AND reported", [item], |_| Ok(()))?.is_some())
     }
 
     pub fn set_reported(&self, items: &[ItemId]) -> Result<()> {

@@ -75,8 +75,8 @@ CREATE TRIGGER milestone_passed AFTER UPDATE OF worked_ms ON runs WHEN new.worke
     FROM tallies WHERE run = new.id AND status IN ('completed', 'failed');
 END;
 
--- Whose each report file is, by its path as a file system that ignores case sees it.
-CREATE TABLE reports (folded TEXT PRIMARY KEY, name TEXT NOT NULL, run INTEGER NOT NULL) WITHOUT ROWID;
+-- Whose each report file is: hashes of its path, as a file system that ignores case sees it, and of its item's name.
+CREATE TABLE reports (path INTEGER PRIMARY KEY, owner INTEGER NOT NULL, run INTEGER NOT NULL);
 
 CREATE TABLE events (
     id   INTEGER PRIMARY KEY,

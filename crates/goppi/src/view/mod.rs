@@ -2,8 +2,10 @@
 
 mod approval;
 mod audit;
+mod export;
 mod line;
 mod mask;
+mod results;
 mod status;
 mod story;
 
@@ -13,6 +15,7 @@ use goppi_core::{ItemId, Millis, RunId, ledger::Decision};
 
 pub use self::{
     approval::{Approval, Write},
+    export::{ExportFormat, Exported},
     line::Line,
     status::{Failure, Status},
     story::Story,
@@ -21,6 +24,7 @@ pub(crate) use self::{
     approval::{awaited_by, check_undoable, decide, open_approval},
     line::loosely,
     mask::Mask,
+    results::Results,
     status::{find_run, status},
     story::{story, tell},
 };

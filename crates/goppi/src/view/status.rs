@@ -88,7 +88,7 @@ pub(crate) fn status(log: &Log<'_>, name: Option<&str>) -> Result<Status, Error>
 pub(super) fn of_plan(job: &Job) -> Result<Status, Error> {
     Store::temporary()?.write(false, |log| {
         let run = log.enter_plan_run("")?;
-        items::load(job, log, run, "")?;
+        items::load(job, log, run, "", None)?;
         Ok(Status { items: log.counts(run)?, cost_usd: Some(0.0), ..Status::default() })
     })
 }

@@ -147,7 +147,7 @@ impl Maker<'_, '_> {
         let path = self.list.workspace.join(self.variables.path(written));
         // The parser's own message would quote a line, which holds a key.
         let pairs = files::read_text(&path).ok();
-        let pairs = pairs.and_then(|text| dotenvy::from_read_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().ok());
+        let pairs = pairs.and_then(|text| crate::job::dotenv::parse(&text, &crate::Vars::default()).ok());
         if pairs.is_none() {
             self.notices.push(format!(
                 "{}: cannot read its envFile, {}; add its `env` by hand",
