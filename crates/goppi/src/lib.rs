@@ -36,4 +36,7 @@ pub use store::{Break, Breakdown, Counts, STATE_DIR, Spending, StoreError, Use, 
 pub use tokio_util::sync::CancellationToken;
 pub use tools::{Function, Listing, LoneServer, ToolInfo, ToolSearch};
 pub use vars::Vars;
-pub use view::{Approval, ExportFormat, Exported, Failure, Line, Records, Status, Story, Write};
+pub use view::{
+    Approval, Case, ExportFormat, Exported, Failure, Found, ItemFilter, ItemSummary, Line, Overview, Page, Pulse,
+    Records, RunSummary, Settled, Status, Story, Stretch, Write,
+};

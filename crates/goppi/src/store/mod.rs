@@ -3,6 +3,7 @@
 //! All access goes through a [`Log`], which is one transaction. Commands open their own; a run hands its operations
 //! to a [`Writer`], which commits them in groups.
 
+mod browse;
 mod budget;
 mod chain;
 mod ledger;
@@ -26,12 +27,8 @@ use std::{
 
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-pub use self::{
-    chain::{Break, Verified},
-    runs::{Counts, Spending},
-    uses::{Breakdown, Use},
-};
 pub(crate) use self::{
+    browse::{Milestone, Sieve},
     log::{ItemRow, Log, Stored},
     plan::{Import, Mark, Planned},
     presence::{Driver, RunLock},
@@ -40,6 +37,11 @@ pub(crate) use self::{
     results::Listed,
     runs::RunRow,
     writer::Writer,
+};
+pub use self::{
+    chain::{Break, Verified},
+    runs::{Counts, Spending},
+    uses::{Breakdown, Use},
 };
 use crate::Error;
 

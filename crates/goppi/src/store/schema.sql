@@ -122,15 +122,21 @@ CREATE INDEX writes_open ON writes (status) WHERE status IN ('proposed', 'in_dou
 CREATE INDEX writes_settled ON writes (entry ->> 'since')
 WHERE question IS NOT NULL AND status != 'proposed' AND status != 'in_doubt';
 
--- How many writes wait for a person.
-CREATE TABLE open_writes (status TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
-INSERT INTO open_writes VALUES ('proposed', 0), ('in_doubt', 0);
-CREATE TRIGGER write_new AFTER INSERT ON writes BEGIN
-    UPDATE open_writes SET count = count + 1 WHERE status = new.status;
+-- How many writes of each run wait for a person, and the sum of the times since which they do.
+CREATE TABLE open_writes (
+    run INTEGER, status TEXT, count INTEGER NOT NULL, since INTEGER NOT NULL, PRIMARY KEY (run, status)
+) WITHOUT ROWID;
+CREATE TRIGGER write_new AFTER INSERT ON writes WHEN new.status IN ('proposed', 'in_doubt') BEGIN
+    INSERT INTO open_writes SELECT run, new.status, 1, new.entry ->> 'since' FROM items WHERE id = new.root
+    ON CONFLICT DO UPDATE SET count = count + 1, since = since + excluded.since;
 END;
-CREATE TRIGGER write_moved AFTER UPDATE OF status ON writes BEGIN
-    UPDATE open_writes SET count = count - (status = old.status) + (status = new.status)
-    WHERE status = old.status OR status = new.status;
+CREATE TRIGGER write_moved AFTER UPDATE OF status, entry ON writes
+WHEN old.status IN ('proposed', 'in_doubt') OR new.status IN ('proposed', 'in_doubt') BEGIN
+    UPDATE open_writes SET count = count - 1, since = since - (old.entry ->> 'since')
+    WHERE run = (SELECT run FROM items WHERE id = old.root) AND status = old.status;
+    INSERT INTO open_writes SELECT run, new.status, 1, new.entry ->> 'since' FROM items
+    WHERE id = new.root AND new.status IN ('proposed', 'in_doubt')
+    ON CONFLICT DO UPDATE SET count = count + 1, since = since + excluded.since;
 END;
 
 CREATE TABLE totals (

@@ -98,8 +98,7 @@ impl Log<'_> {
         };
         let seconds =
             |kind| Ok::<_, super::StoreError>(of(kind)?.iter().map(|it| it.seconds).fold(0.0, |sum, more| sum + more));
-        let sql = "SELECT total(max(?2 - (entry ->> 'since'), 0)) / 1e3 FROM writes CROSS JOIN items ON items.id = writes.root
-                   WHERE writes.status IN ('proposed', 'in_doubt', 'sending') AND writes.status != 'sending' AND run = ?1";
+        let sql = "SELECT total(count * ?2 - since) / 1e3 FROM open_writes WHERE run = ?1";
         let still_waiting: f64 = self.one(sql, [run, self.now], |row| row.get(0))?.unwrap_or_default();
         Ok(Breakdown {
             models: of(Kind::Model)?,

@@ -2,9 +2,12 @@
 
 mod approval;
 mod audit;
+mod browse;
 mod export;
+mod inbox;
 mod line;
 mod mask;
+mod overview;
 mod results;
 mod status;
 mod story;
@@ -15,8 +18,11 @@ use goppi_core::{ItemId, Millis, RunId, ledger::Decision};
 
 pub use self::{
     approval::{Approval, Write},
+    browse::{Found, ItemFilter, ItemSummary, Page, Pulse, RunSummary},
     export::{ExportFormat, Exported},
+    inbox::{Case, Settled},
     line::Line,
+    overview::{Overview, Stretch},
     status::{Failure, Status},
     story::Story,
 };
@@ -97,9 +103,12 @@ impl Records {
 
     /// Gives `visit` a JSON object for each entry of the log, in order, with the job's `[audit] mask` applied.
     pub fn audit(&mut self, visit: impl FnMut(&serde_json::Value) -> std::io::Result<()>) -> Result<(), Error> {
-        let has_file = self.dir.join(JOB_FILE).exists();
-        let masked = if has_file { Job::peek(&self.dir)?.audit.mask } else { Vec::new() };
+        let masked = self.masked()?;
         self.read(|log| audit::each_line(log, &masked, visit))
+    }
+
+    fn masked(&self) -> Result<Vec<String>, Error> {
+        Ok(if self.dir.join(JOB_FILE).exists() { Job::peek(&self.dir)?.audit.mask } else { Vec::new() })
     }
 
     /// Checks the log's hash chain, and that it still has the entry whose hash is `earlier_head`.
