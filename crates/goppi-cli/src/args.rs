@@ -118,6 +118,8 @@ pub enum Command {
     },
     /// Run one of the bundled MCP servers, or serve the job's agent as a tool
     Serve(Serve),
+    /// Serve the web console, and print its address
+    Ui(Listening),
     /// Print the JSON Schema of goppi.toml
     Schema,
     /// Print a completion script for a shell
@@ -222,6 +224,7 @@ pub struct Driving {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("console").multiple(true).args(["port", "host", "by"]).requires("ui"))]
 pub struct Run {
     /// The job's folder
     #[arg(value_name = "DIR")]
@@ -238,8 +241,26 @@ pub struct Run {
     /// Ask the model and make reads, but list writes instead of sending them, and record nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Serve the web console meanwhile, and stay until its decisions are made
+    #[arg(long, conflicts_with = "dry_run")]
+    pub ui: bool,
     #[command(flatten)]
     pub driving: Driving,
+    #[command(flatten, next_help_heading = "With --ui")]
+    pub listening: Listening,
+}
+
+/// Where the console is served.
+#[derive(Args)]
+pub struct Listening {
+    /// The port; the default is a free one
+    #[arg(long, value_name = "N")]
+    pub port: Option<u16>,
+    /// The name or address to listen on, in place of 127.0.0.1; the console is not encrypted
+    #[arg(long)]
+    pub host: Option<String>,
+    #[command(flatten)]
+    pub person: Person,
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ mod look;
 mod run;
 pub mod serve;
 mod tools;
+mod ui;
 
 use anyhow::Result;
 use clap::CommandFactory;
@@ -48,6 +49,7 @@ pub async fn dispatch(cli: Cli) -> Result<Exit> {
         }
         Command::Serve(args) => serve::serve(&dir, args).await?,
         Command::Login { server } => tools::login(&dir, &server).await?,
+        Command::Ui(args) => ui::ui(&dir, &args).await?,
         Command::Schema => print_json(&Job::schema())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -19,11 +19,20 @@ pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
     let job = Job::load(dir)?;
     let display = Display::new(Detail::Plan, args.driving.json);
     let Run { limit, only, name, dry_run, .. } = args;
-    let summary = goppi::run(job, Options { limit, only, name, dry_run, ..driving(&display, &args.driving) }).await;
+    let mut options = Options { limit, only, name, dry_run, ..driving(&display, &args.driving) };
+    let console = if args.ui { Some(super::ui::start(dir, &args.listening, args.driving.json).await?) } else { None };
+    if args.ui {
+        (options.wait, options.approver) = (true, None);
+    }
+    let stop = options.stop.clone();
+    let summary = goppi::run(job, options).await;
     let rehearsed = display.close();
     if summary.is_err() && display.has_finished_any() && !dry_run {
         let status = Records::open(dir).and_then(|mut records| records.status(None));
         status.iter().flat_map(narrate::status).for_each(note);
+    }
+    if let Some(console) = console.as_ref().filter(|_| summary.is_err()) {
+        console.close().await;
     }
     let summary = summary?;
     if args.driving.json {
@@ -34,6 +43,9 @@ pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
         print_json(&status)?;
     }
     close(&summary, dir, dry_run).iter().for_each(note);
+    if let Some(console) = console {
+        super::ui::outlast(console, dir, &stop).await;
+    }
     Ok(summary.outcome.into())
 }
 

@@ -31,4 +31,5 @@ mod telemetry;
 #[cfg(unix)]
 mod terminal;
 mod undo;
+mod web_console;
 mod write_rules;
