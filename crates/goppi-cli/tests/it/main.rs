@@ -22,6 +22,7 @@ mod outage_or_item;
 mod real_tools;
 mod refunds;
 mod replay;
+mod settlement;
 mod shop;
 mod stopping;
 mod sub_agents;
