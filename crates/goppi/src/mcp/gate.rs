@@ -10,8 +10,15 @@ use super::ServerConfig;
 /// The timer ticks in milliseconds. Making up for that much lateness lets rates above 1000/s be reached.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
+/// On HTTP each call in flight takes a connection. A burst starts this many calls at a time, so that a quick server
+/// is served over few connections.
+const RAMP_CALLS: usize = 128;
+/// A call that has taken this long holds no other back, so that a slow server still gets 1,280 calls a second.
+const RAMP_TIME: Duration = Duration::from_millis(100);
+
 pub(super) struct Gate {
     places: Semaphore,
+    starting: Option<Semaphore>,
     /// The time between two starts, and the earliest next start.
     pace: Option<(Duration, Mutex<Instant>)>,
 }
@@ -21,6 +28,7 @@ impl Gate {
         let most = if config.url.is_some() { socket_share() } else { Semaphore::MAX_PERMITS };
         Ok(Self {
             places: Semaphore::new(config.concurrency.map_or(most, |wanted| wanted.min(most))),
+            starting: config.url.is_some().then(|| Semaphore::new(RAMP_CALLS)),
             pace: config.call_interval()?.map(|interval| (interval, Mutex::new(Instant::now()))),
         })
     }
@@ -28,6 +36,18 @@ impl Gate {
     /// Waits for a place among the calls in flight, first come first served.
     pub async fn enter(&self) -> Option<SemaphorePermit<'_>> {
         self.places.acquire().await.ok()
+    }
+
+    /// Makes a call once its turn in a burst has come.
+    pub async fn ramp<F: Future + Unpin>(&self, call: impl FnOnce() -> F) -> F::Output {
+        let Some(starting) = &self.starting else { return call().await };
+        let turn = starting.acquire().await;
+        let mut call = call();
+        if let Ok(output) = tokio::time::timeout(RAMP_TIME, &mut call).await {
+            return output;
+        }
+        drop(turn);
+        call.await
     }
 
     pub fn is_paced(&self) -> bool {

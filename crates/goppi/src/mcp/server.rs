@@ -141,6 +141,11 @@ impl Server {
     /// Sends one round, and takes the time that it used off the request's allowance.
     async fn send(&self, request: &mut Request<'_>, params: Value, is_write: bool) -> Result<Reply, CallError> {
         let _place = self.gate.enter().await;
+        // Boxed once it may start, so that the calls that wait stay small.
+        self.gate.ramp(|| Box::pin(self.send_now(request, params, is_write))).await
+    }
+
+    async fn send_now(&self, request: &mut Request<'_>, params: Value, is_write: bool) -> Result<Reply, CallError> {
         if self.gate.is_paced() {
             // Turns taken while the server is down would all fall due at once when it is back.
             self.keeper.link(false).await?;

@@ -120,7 +120,8 @@ impl<'w, W: World> Drive<'w, W> {
                 Step::WaitUntil(time) => return Ok(Exit::Paused(Pause::Until(time))),
                 Step::Record(events) => self.record(events)?,
                 Step::Consult(consult) => {
-                    if let Some(exit) = self.consult(consult).await? {
+                    // Boxed, so that an item that waits for its model does not carry room for a write.
+                    if let Some(exit) = Box::pin(self.consult(consult)).await? {
                         return Ok(exit);
                     }
                 }

@@ -113,7 +113,7 @@ impl World for Session {
 
     async fn call(&self, request: Request<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
         match self.roster().aids(request.target) {
-            Some(aids) => aids.call(&self.toolbox, request).await,
+            Some(aids) => Box::pin(aids.call(&self.toolbox, request)).await,
             None => self.toolbox.call(request).await,
         }
     }

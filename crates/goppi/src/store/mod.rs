@@ -177,10 +177,11 @@ impl Store {
     fn at(mut connection: Connection, dir: PathBuf) -> Result<Self, Error> {
         connection.busy_timeout(LOCK_PATIENCE)?;
         connection.set_prepared_statement_cache_capacity(64);
+        // An event that does not fit into the rest of a page leaves that rest empty, so pages are small.
         // Without `fullfsync`, macOS leaves synced data in the drive's cache.
         connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;
-             PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432",
+            "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;
+             PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 33554432",
         )?;
         migrate(&mut connection)?;
         Ok(Self { connection, dir, is_synced: false, driver: None, run_lock: None })

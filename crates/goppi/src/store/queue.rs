@@ -94,8 +94,10 @@ const UNBEGUN: &str = "status NOT IN ('completed', 'running') AND driver IS NOT 
 impl Log<'_> {
     /// Takes up to `count` items. Those that have begun come before new ones.
     pub fn take(&mut self, queue: &mut Queue, count: usize) -> Result<Vec<Taken>> {
+        // SQLite compiles a statement again for each value of a bare parameter in LIMIT.
         let sql = format!(
-            "SELECT id FROM items INDEXED BY items_to_wake WHERE wake_at <= ?4 AND {MAY_WAKE} ORDER BY wake_at LIMIT ?5"
+            "SELECT id FROM items INDEXED BY items_to_wake WHERE wake_at <= ?4 AND {MAY_WAKE}
+             ORDER BY wake_at LIMIT CAST(?5 AS INTEGER)"
         );
         let limit = i64::try_from(count).unwrap_or(i64::MAX);
         let woken: Vec<ItemId> =

@@ -12,7 +12,7 @@ use super::{Log, Store, StoreError};
 use crate::Error;
 
 /// Under load, commits begin no closer together than this. Each costs about as much CPU as twenty appends.
-const GROUPING: Duration = Duration::from_millis(2);
+const GROUPING: Duration = Duration::from_millis(4);
 const LARGEST_GROUP: usize = 4_096;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 

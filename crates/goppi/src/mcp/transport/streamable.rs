@@ -108,7 +108,7 @@ impl Streamable {
     async fn read_reply(&self, response: Response, request: &ClientRequest, id: &RequestId) -> Result<(), CallError> {
         let (inbox, status) = (&self.endpoint.inbox, response.status());
         let body = read_body(response).await?;
-        let text = String::from_utf8_lossy(&body);
+        let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(&body);
         let session_is_gone = self.has_session() && status == StatusCode::NOT_FOUND;
         // A gateway's 5xx or 429 may stand for anything that happened behind it, whatever its body says.
         let is_final = status.is_success() || (status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS);
