@@ -22,11 +22,16 @@ def sized(text: bytes) -> bytes:
     return pack(">Q", len(text)) + text
 
 
-def copy_rows(table: str, changes: dict[str, str]) -> None:
-    columns = [column for (column,) in store.execute("SELECT name FROM pragma_table_info(?)", [table])]
-    store.execute(f"CREATE TEMP TABLE first_{table} AS SELECT * FROM {table}")
-    values = ", ".join(changes.get(column, column) for column in columns)
-    store.executemany(f"INSERT INTO {table} SELECT {values} FROM first_{table}", ({"shift": by} for by in shifts))
+def copy_items() -> None:
+    renamed = "replace({}, name, 'item-' || (id - 1 + :shift))"
+    changes = {"id": "id + :shift", "position": "position + :shift"}
+    changes |= {column: renamed.format(column) for column in ["name", "input", "report"]}
+    columns = store.execute("SELECT name FROM pragma_table_info('items')")
+    values = ", ".join(changes.get(column, column) for (column,) in columns.fetchall())
+    store.execute("CREATE TEMP TABLE originals AS SELECT * FROM items")
+    store.executemany(f"INSERT INTO items SELECT {values} FROM originals", ({"shift": by} for by in shifts))
+    store.create_function("number", 1, lambda text: int.from_bytes(sha256(text.encode()).digest()[:8], signed=True))
+    store.execute("INSERT OR IGNORE INTO reports SELECT number(report), number(name), run FROM items ORDER BY 1")
 
 
 def copied_events() -> Iterator[tuple[int, int, int, bytes, bytes]]:
@@ -51,11 +56,8 @@ def write_files() -> None:
     Path("items.txt").write_text("".join(f"item-{number}\n" for number in range(total)))
 
 
-new_name = "'item-' || (substr(name, 6) + :shift)"
-renamed = {column: f"replace({column}, name, {new_name})" for column in ["name", "input", "report", "folded"]}
 with store:
-    copy_rows("items", renamed | {"id": "id + :shift", "position": "position + :shift"})
-    copy_rows("reports", renamed)
+    copy_items()
     store.executemany("INSERT INTO events VALUES (?, ?, ?, ?, CAST(? AS TEXT))", copied_events())
     store.execute("UPDATE tallies SET count = ? WHERE status = 'completed'", [total])
 store.execute("PRAGMA journal_mode = WAL")
