@@ -76,3 +76,19 @@ pub(super) fn socket_share() -> usize {
     }
     MOST
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+    use tokio::sync::Barrier;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn slow_calls_hold_no_others_back() {
+        let gate = Gate::new(&toml::from_str("url = 'http://127.0.0.1'").unwrap()).unwrap();
+        let all_in_flight = Barrier::new(3 * RAMP_CALLS);
+        let calls = join_all((0..3 * RAMP_CALLS).map(|_| gate.ramp(|| Box::pin(all_in_flight.wait()))));
+        assert!(tokio::time::timeout(Duration::from_secs(60), calls).await.is_ok());
+    }
+}
