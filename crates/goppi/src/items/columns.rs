@@ -9,8 +9,8 @@ use unicode_normalization::UnicodeNormalization;
 use super::Identity;
 use crate::{Job, job::file::ApproveFile};
 
-/// A template with one of these may be written to do without a column.
-const GUARDS: [&str; 6] = ["default", "defined", "|d(", "{%", " if ", " or "];
+/// An expression with one of these may be written to do without a column.
+const GUARDS: [&str; 5] = ["default", "defined", "|d(", " if ", " or "];
 
 const LISTED: usize = 40;
 
@@ -93,9 +93,11 @@ impl Wanted {
             let quote = rest.trim_start().chars().next().filter(|c| "\"'".contains(*c))?;
             rest.split(quote).nth(1)
         });
+        let is_guarded =
+            source.contains("{%") || expressions(source).any(|it| GUARDS.iter().any(|guard| it.contains(guard)));
         for column in dotted.chain(subscripted) {
             self.spellings.entry(fold(column).into_owned()).or_insert_with(|| column.to_owned());
-            if !GUARDS.iter().any(|guard| source.contains(guard)) {
+            if !is_guarded {
                 self.needs.push(Need { column: column.to_owned(), key: key.to_owned(), asks });
             }
         }
@@ -147,6 +149,19 @@ impl Wanted {
             format!("`{}` reads the column `{}`, which is missing, so a person will be asked", need.key, need.column)
         })
     }
+}
+
+/// What stands between each `{{` and `}}`.
+fn expressions(source: &str) -> impl Iterator<Item = &str> {
+    source.split("{{").skip(1).filter_map(|rest| rest.split("}}").next())
+}
+
+/// Whether a template only inserts columns and ids, so that it can fail only for a column that is [`Wanted::lacking`].
+pub(super) fn only_inserts(source: &str) -> bool {
+    let is_column = |name: &str| name.chars().all(|c| c.is_alphabetic() || c == '_');
+    let is_plain =
+        |it: &str| matches!(it, "item" | "id" | "run.name") || it.strip_prefix("item.").is_some_and(is_column);
+    !source.contains("{%") && expressions(source).map(str::trim).all(is_plain)
 }
 
 fn missing(key: &str, column: &str) -> String {

@@ -125,6 +125,7 @@ impl Loading<'_> {
             import,
             scope,
             report_reads_item,
+            tries_prompt: !columns::only_inserts(self.job.prompt.source()),
             rows: 0,
             copies: None,
             warnings: BTreeSet::new(),
@@ -218,6 +219,8 @@ struct Intake<'a, 'c> {
     /// Kept between rows for its run's name.
     scope: Scope,
     report_reads_item: bool,
+    /// Whether only rendering the prompt shows that a row fits it.
+    tries_prompt: bool,
     rows: usize,
     copies: Option<Copies>,
     warnings: BTreeSet<String>,
@@ -266,8 +269,11 @@ impl Intake<'_, '_> {
         if scope.id == SUMMARY && job.summary.is_some() {
             return Err((format!("the id {SUMMARY} is that of the job's summary"), "give this item another".into()));
         }
-        job.prompt.render(scope.names()).map_err(|error| refuse("prompt", error.to_string(), scope))?;
-        if let Some(message) = wanted.lacking(|column| scope.item.get(column).is_some()) {
+        let lacking = wanted.lacking(|column| scope.item.get(column).is_some());
+        if self.tries_prompt || lacking.is_some() {
+            job.prompt.render(scope.names()).map_err(|error| refuse("prompt", error.to_string(), scope))?;
+        }
+        if let Some(message) = lacking {
             return Err((message, found(scope)));
         }
         self.warnings.extend(wanted.warnings(&scope.item));

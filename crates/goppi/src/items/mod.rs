@@ -69,7 +69,8 @@ pub fn normal_name(id: &str) -> String {
 
 /// macOS and some exports spell Hangul in pieces, which must give the same item.
 fn composed(text: String) -> String {
-    if text.is_ascii() || is_nfc_quick(text.chars()) == IsNormalized::Yes { text } else { text.nfc().collect() }
+    let is_plain = text.chars().all(|c| c.is_ascii() || ('가'..='힣').contains(&c));
+    if is_plain || is_nfc_quick(text.chars()) == IsNormalized::Yes { text } else { text.nfc().collect() }
 }
 
 /// A cell or a line, without the spaces around it.

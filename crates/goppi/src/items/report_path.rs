@@ -8,7 +8,7 @@ use std::{
 use goppi_core::expr::{ExprError, Scope, Template};
 use unicode_normalization::UnicodeNormalization;
 
-use super::Items;
+use super::{Items, composed};
 use crate::job::{JOB_FILE, file::JobFile};
 
 /// File systems take 255 bytes for a name; this leaves room for a hash and an extension.
@@ -36,7 +36,7 @@ pub(crate) struct ReportPath {
 
 impl ReportTemplate {
     pub fn new(dir: &Path, file: &JobFile, source: &str) -> Result<Self, ExprError> {
-        let template = Template::escaped(source, |part| Ok(clean(&part)))?;
+        let template = Template::escaped(source, |part| Ok(clean(part)))?;
         let items = file.items.iter().filter_map(Items::file).map(|items| &items.file);
         let skills = file.skill.iter().chain(file.summary.iter().flat_map(|summary| &summary.skill));
         let named = items.chain(skills).chain(&file.output).map(String::as_str).chain([JOB_FILE]);
@@ -85,10 +85,13 @@ impl ReportPath {
 }
 
 /// Keeps an inserted value from leaving its folder, hiding its file, or being a name that Windows refuses.
-fn clean(part: &str) -> String {
+fn clean(part: String) -> String {
     let turns_text_around = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let is_unsafe = |c: char| c.is_control() || "/\\:*?\"<>|".contains(c) || turns_text_around(c);
-    let mut cleaned: String = part.nfc().map(|c| if is_unsafe(c) { REMOVED } else { c }).collect();
+    let mut cleaned = composed(part);
+    if cleaned.contains(is_unsafe) {
+        cleaned = cleaned.chars().map(|c| if is_unsafe(c) { REMOVED } else { c }).collect();
+    }
     if cleaned.starts_with('.') {
         cleaned.replace_range(..1, "\0");
     }

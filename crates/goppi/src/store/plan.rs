@@ -1,5 +1,7 @@
 //! Bringing a run's items in line with the plan file, and tracking the files that mirror them.
 
+use std::collections::HashMap;
+
 use goppi_core::{Ending, Event, ItemId, Reason, Reopening, RunId};
 use rusqlite::params;
 use serde_json::Value;
@@ -14,8 +16,11 @@ const MIRRORED_RUN: &str = "mirrored_run";
 /// The run whose plan was read last, and which therefore has the report files of its items.
 const IMPORTED_RUN: &str = "imported_run";
 
-/// In KiB. Names and report paths come in no order, and this holds their indexes for a million items.
-const IMPORT_CACHE: i64 = 80 << 10;
+/// In KiB. Names come in no order, and this holds their index for a million items.
+const IMPORT_CACHE: i64 = 40 << 10;
+
+/// How many claims of report paths are gathered in memory, which takes 36 MB.
+const MOST_GATHERED: usize = 1_500_000;
 
 /// An item's status as `plan.json` gives it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,6 +70,8 @@ pub(crate) struct Import<'l, 'c> {
     is_first: bool,
     /// Whether the report paths that its items have are still this run's.
     has_reports: bool,
+    /// While the store has no report paths: the owner of each that was claimed. In order, they are stored much faster.
+    gathered: Option<HashMap<i64, i64>>,
     /// The connection's own size of cache.
     cache_size: i64,
 }
@@ -89,6 +96,7 @@ impl<'l, 'c> Import<'l, 'c> {
         log.connection.pragma_update(None, "cache_size", -IMPORT_CACHE)?;
         Ok(Self {
             has_reports: log.was_imported_last(run)?,
+            gathered: log.one("SELECT 1 FROM reports", [], |_| Ok(()))?.is_none().then(HashMap::new),
             log,
             run,
             seen: Vec::new(),
@@ -128,19 +136,19 @@ impl<'l, 'c> Import<'l, 'c> {
     }
 
     /// Whether the name was new. `OR IGNORE` also spares SQLite a journal of its own for each row.
-    fn insert(&self, row: &Planned, position: i64, input: &str) -> Result<bool> {
-        let report = self.log.claim_report(self.run, &row.name, &row.report)?;
+    fn insert(&mut self, row: &Planned, position: i64, input: &str) -> Result<bool> {
+        let report = self.claim_report(row)?;
         let sql =
             "INSERT OR IGNORE INTO items (run, name, position, input, report, mirrored) VALUES (?, ?, ?, ?, ?, ?)";
         Ok(self.log.execute(sql, params![self.run, row.name, position, input, report, row.mark.map(Mark::as_str)])? > 0)
     }
 
-    fn update(&self, known: &Known, row: &Planned, position: i64, input: &str) -> Result<()> {
+    fn update(&mut self, known: &Known, row: &Planned, position: i64, input: &str) -> Result<()> {
         let kept = row
             .report
             .candidates()
             .find(|path| self.has_reports && known.position.is_some() && known.report.as_ref() == Some(path));
-        let report = kept.map_or_else(|| self.log.claim_report(self.run, &row.name, &row.report), Ok)?;
+        let report = kept.map_or_else(|| self.claim_report(row), Ok)?;
         let mark = row.mark.map(Mark::as_str);
         let is_unchanged = known.position == Some(position)
             && known.input == input
@@ -155,8 +163,29 @@ impl<'l, 'c> Import<'l, 'c> {
         Ok(())
     }
 
+    fn claim_report(&mut self, row: &Planned) -> Result<String> {
+        if let Some(gathered) = self.gathered.as_mut().filter(|gathered| gathered.len() < MOST_GATHERED) {
+            let owner = number(&row.name);
+            let is_ours = |path: &String| *gathered.entry(path_number(path)).or_insert(owner) == owner;
+            if let Some(path) = row.report.candidates().find(is_ours) {
+                return Ok(path);
+            }
+        }
+        self.store_gathered()?;
+        self.log.claim_report(self.run, &row.name, &row.report)
+    }
+
+    fn store_gathered(&mut self) -> Result<()> {
+        let Some(gathered) = self.gathered.take() else { return Ok(()) };
+        let mut claims = Vec::from_iter(gathered);
+        claims.sort_unstable();
+        let mut insert = self.log.connection.prepare("INSERT OR FAIL INTO reports VALUES (?, ?, ?)")?;
+        Ok(claims.into_iter().try_for_each(|(path, owner)| insert.execute([path, owner, self.run]).map(drop))?)
+    }
+
     /// Whether some item's report goes to `path`.
-    pub fn is_report(&self, path: &str) -> Result<bool> {
+    pub fn is_report(&mut self, path: &str) -> Result<bool> {
+        self.store_gathered()?;
         Ok(self.log.one("SELECT 1 FROM reports WHERE path = ?", [path_number(path)], |_| Ok(()))?.is_some())
     }
 
@@ -192,6 +221,7 @@ impl<'l, 'c> Import<'l, 'c> {
 
     /// Takes the items that the file no longer has out of the plan. Their history stays.
     pub fn finish(mut self) -> Result<()> {
+        self.store_gathered()?;
         let seen = self.seen.iter().filter(|seen| **seen).count();
         if self.log.counts(self.run)?.total != seen as u64 {
             let sql = "SELECT id FROM items WHERE run = ? AND position IS NOT NULL";
