@@ -54,7 +54,7 @@ pub enum Command {
         #[command(flatten)]
         view: View,
     },
-    /// List the writes that wait for a person
+    /// List the writes and requests for input that wait for a person
     Approvals {
         #[command(flatten)]
         filter: Filter,
@@ -66,8 +66,11 @@ pub enum Command {
     Approve {
         #[command(flatten)]
         choice: Choice,
+        /// The answer to a server's request for input: the form's fields as a JSON object
+        #[arg(long, value_name = "JSON")]
+        input: Option<String>,
     },
-    /// Refuse writes
+    /// Refuse writes, or decline requests for input
     Deny {
         #[command(flatten)]
         choice: Choice,
@@ -95,6 +98,11 @@ pub enum Command {
     Export(Export),
     /// Run the job's agent once, and print its answer
     Ask(Ask),
+    /// Talk with the job's agent
+    #[command(
+        after_help = "From a pipe, each line is a message. Exit codes: 0 done, 1 a piped message got no answer, 2 the operator must act, 3 a call waits for a person."
+    )]
+    Chat(Chat),
     /// List the tools of the job, or of one server with no job
     Tools(Tools),
     /// Call one tool by hand; in a job, a write goes through the ledger
@@ -293,6 +301,19 @@ pub enum Format {
     Jsonl,
     /// An Excel workbook, in which ids keep their zeros and digits
     Xlsx,
+}
+
+#[derive(Args)]
+pub struct Chat {
+    /// Go on with the latest chat, or the one with this id
+    #[arg(long, value_name = "ID")]
+    pub resume: Option<Option<String>>,
+    /// Use this model in place of the job's, as in ollama:qwen3
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Show every event, with tokens and times
+    #[arg(short, long)]
+    pub verbose: bool,
 }
 
 #[derive(Args)]

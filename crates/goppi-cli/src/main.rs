@@ -3,12 +3,14 @@
 mod args;
 mod commands;
 mod console;
+mod editor;
 mod exit;
 mod narrate;
 mod progress;
 mod prompt;
 mod signals;
 mod text;
+mod transcript;
 
 use std::process::ExitCode;
 

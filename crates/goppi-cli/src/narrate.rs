@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::text::{brief, command, cost, counted, duration, id_argument, one_line};
 
-fn compact(value: &Value) -> String {
+pub fn compact(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
@@ -37,6 +37,13 @@ pub fn step(line: &Line, width: usize) -> String {
         .chain(line.result.as_ref().map(cut));
     let said: Vec<_> = said.collect();
     if said.is_empty() { parts.join(" ") } else { format!("{}: {}", parts.join(" "), said.join("; ")) }
+}
+
+/// How far a tool says that its call has come.
+pub fn progress(tool: &str, progress: &goppi::mcp::Progress) -> String {
+    let total = progress.total.map(|total| format!(" of {total}")).unwrap_or_default();
+    let message = progress.message.as_deref().map(|message| format!(": {}", brief(message, 160))).unwrap_or_default();
+    format!("{} is at {}{total}{message}", brief(tool, 80), progress.progress)
 }
 
 /// Such as `3 of 5 completed, 1 failed, 1 waiting`.
@@ -148,6 +155,7 @@ pub fn next_steps(status: &Status, dir: &Path) -> Vec<String> {
 /// All that a person needs to decide on a write. The arguments are never shortened.
 pub fn approval(approval: &Approval) -> String {
     let kind = match (approval.state, approval.undo) {
+        _ if approval.input.is_some() => "asks for input",
         (WriteState::InDoubt, false) => "in doubt",
         (WriteState::InDoubt, true) => "undo in doubt",
         (_, false) => "to approve",
@@ -160,6 +168,11 @@ pub fn approval(approval: &Approval) -> String {
         format!("  arguments  {}", args(&approval.args)),
         format!("  why        {}", brief(&approval.why, 1_000)),
     ];
+    if let Some(input) = &approval.input {
+        lines.push(format!("  server says {}", one_line(&input.message)));
+        lines.extend(input.schema.as_ref().map(|schema| format!("  form       {}", one_line(&schema.to_string()))));
+        lines.extend(input.url.as_deref().map(|url| format!("  page       {}", one_line(url))));
+    }
     lines.extend(approval.said.as_deref().map(|said| format!("  model says {}", brief(said, 1_000))));
     lines.extend(approval.earlier.iter().map(|write| {
         let state = write.state.to_string().replace('_', " ");

@@ -106,6 +106,14 @@ impl Display {
             Progress::Rehearsed { .. } if self.detail == Detail::Trials => {}
             Progress::Tally(counts, spending) if self.detail == Detail::Plan => shown.tally(&counts, &spending),
             Progress::Step(line) => shown.line(format!("[{}] {}", brief(&line.item, 40), narrate::step(line, 160))),
+            Progress::Tool { item, tool, progress } => {
+                shown.line(format!("[{}] {}", brief(item, 40), narrate::progress(tool, progress)));
+            }
+            Progress::Held { item, id } => shown.line(format!(
+                "note: a call of {} stays open until its server's request for input is answered: \
+                 `goppi approvals` shows it, then `goppi approve {id} --input JSON` or `goppi deny {id}`",
+                brief(item, 40)
+            )),
             Progress::Rehearsed { item, tool, args, would } if self.is_json => {
                 shown.rehearsed.push(serde_json::json!({"item": item, "tool": tool, "args": args, "would": would}));
             }

@@ -1,4 +1,4 @@
-//! Asking the person at the terminal about a write, while the other items go on.
+//! Asking the person at the terminal about a write or a request for input, while the other items go on.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -7,27 +7,59 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use goppi::{Approval, Approver, Decision, WriteState};
+use goppi::{Approval, Approver, CancellationToken, Decision, InputRequest, WriteState};
+use serde_json::{Map, Value};
 use tokio::sync::{Mutex, mpsc};
 
-use crate::{args::login_name, commands::decide::parse_result, narrate, progress::Display, text::note};
+use crate::{
+    args::login_name,
+    commands::decide::parse_result,
+    editor::Editor,
+    narrate,
+    progress::Display,
+    text::{brief, note, one_line},
+};
 
 pub struct Terminal {
     display: Arc<Display>,
+    keyboard: Keyboard,
+}
+
+enum Keyboard {
     /// Started at the first question: a run in the background must not touch the terminal before it has to.
-    lines: Mutex<Option<mpsc::UnboundedReceiver<String>>>,
+    Lines(Mutex<Option<mpsc::UnboundedReceiver<String>>>),
+    /// A chat's editor, and what its Ctrl-C stops.
+    Editor(Arc<Editor>, CancellationToken),
+}
+
+/// Keeps the terminal clear for a question, which may be dropped when it is decided elsewhere.
+struct Floor<'a>(&'a Display);
+
+impl Drop for Floor<'_> {
+    fn drop(&mut self) {
+        self.0.release();
+    }
 }
 
 impl Terminal {
     /// An approver, if there is a person to ask.
     pub fn approver(display: &Arc<Display>) -> Option<Arc<dyn Approver>> {
         let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal();
-        is_attended.then(|| Arc::new(Self { display: Arc::clone(display), lines: Mutex::default() }) as _)
+        is_attended
+            .then(|| Arc::new(Self { display: Arc::clone(display), keyboard: Keyboard::Lines(Mutex::default()) }) as _)
+    }
+
+    /// An approver for one exchange of a chat.
+    pub fn in_chat(display: &Arc<Display>, editor: &Arc<Editor>, stop: &CancellationToken) -> Arc<dyn Approver> {
+        Arc::new(Self { display: Arc::clone(display), keyboard: Keyboard::Editor(Arc::clone(editor), stop.clone()) })
     }
 
     /// The person's next line, or `None` at the end of input.
     async fn read(&self, question: &str) -> Option<String> {
-        let mut lines = self.lines.lock().await;
+        let mut lines = match &self.keyboard {
+            Keyboard::Editor(editor, stop) => return Some(editor.answer(question, stop).await?.trim().to_owned()),
+            Keyboard::Lines(lines) => lines.lock().await,
+        };
         let lines = match &mut *lines {
             Some(lines) => lines,
             None => {
@@ -45,11 +77,27 @@ impl Terminal {
 
     async fn converse(&self, approval: &Approval) -> Option<Decision> {
         let is_doubt = approval.state == WriteState::InDoubt;
-        let question =
-            if is_doubt { "Did it take effect? [y]es, [n]o, [l]ater:" } else { "[a]pprove, [d]eny, [l]ater:" };
+        let question = match &approval.input {
+            Some(InputRequest { schema: None, .. }) => {
+                "Visit the page if you trust it, then [a]ccept; or [d]ecline, [l]ater:"
+            }
+            Some(_) => "[a]nswer, [d]ecline, [l]ater:",
+            None if is_doubt => "Did it take effect? [y]es, [n]o, [l]ater:",
+            None => "[a]pprove, [d]eny, [l]ater:",
+        };
         loop {
             match (self.read(question).await?.to_lowercase().as_str(), is_doubt) {
-                ("a" | "approve" | "y" | "yes", false) => return Some(Decision::Approve),
+                ("a" | "approve" | "answer" | "accept" | "y" | "yes", false) => {
+                    let Some(request) = &approval.input else { return Some(Decision::Approve) };
+                    let fields = self.fill_in(request).await?;
+                    match request.accept(fields.clone()) {
+                        Ok(_) => return Some(Decision::Input(fields)),
+                        Err(fault) => note(format!("That does not fit the form: {}", one_line(&fault))),
+                    }
+                }
+                ("d" | "decline" | "n" | "no", _) if approval.input.is_some() => {
+                    return Some(Decision::Deny(String::new()));
+                }
                 ("d" | "deny" | "n" | "no", false) => {
                     return Some(Decision::Deny(self.read("Reason, for the model:").await?));
                 }
@@ -63,6 +111,39 @@ impl Terminal {
             }
         }
     }
+
+    /// Asks for each field of a form. An empty line leaves one out.
+    async fn fill_in(&self, request: &InputRequest) -> Option<Value> {
+        let mut fields = Map::new();
+        for (name, field) in request.schema.as_ref().and_then(|it| it["properties"].as_object()).into_iter().flatten() {
+            let typed = self.read(&label(name, field)).await?;
+            let value = match (field["type"].as_str(), typed.to_lowercase().as_str()) {
+                (_, "") => continue,
+                (Some("boolean"), "y" | "yes") => true.into(),
+                (Some("boolean"), "n" | "no") => false.into(),
+                (Some("array"), _) if !typed.starts_with('[') => typed.split(',').map(str::trim).collect(),
+                (Some("string"), _) => typed.into(),
+                _ => parse_result(&typed),
+            };
+            fields.insert(name.clone(), value);
+        }
+        Some(fields.into())
+    }
+}
+
+/// Such as `size (S, M, L) [M]:`.
+fn label(name: &str, field: &Value) -> String {
+    let one = field.get("items").unwrap_or(field);
+    let choices = ["enum", "oneOf", "anyOf"].iter().filter_map(|key| one[key].as_array()).flatten();
+    let choices: Vec<_> = choices.map(|choice| narrate::compact(choice.get("const").unwrap_or(choice))).collect();
+    let kind = match field["type"].as_str().unwrap_or("JSON") {
+        "boolean" => "y or n".into(),
+        "array" => format!("any of {}", choices.join(", ")),
+        _ if !choices.is_empty() => choices.join(", "),
+        kind => kind.to_owned(),
+    };
+    let default = field.get("default").map(|value| format!(" [{}]", narrate::compact(value))).unwrap_or_default();
+    brief(&format!("{name} ({kind}){default}"), 300) + ":"
 }
 
 fn listen() -> mpsc::UnboundedReceiver<String> {
@@ -82,11 +163,13 @@ impl Approver for Terminal {
 
     fn decide<'a>(&'a self, approval: &'a Approval) -> BoxFuture<'a, Option<Decision>> {
         Box::pin(async move {
+            if let Keyboard::Editor(editor, _) = &self.keyboard {
+                editor.settle().await;
+            }
             self.display.hold();
+            let _floor = Floor(&self.display);
             note(format!("\n{}", narrate::approval(approval)));
-            let decision = self.converse(approval).await;
-            self.display.release();
-            decision
+            self.converse(approval).await
         })
     }
 }

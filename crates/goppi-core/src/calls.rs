@@ -40,8 +40,12 @@ pub(crate) fn advance(state: &State, task: &Arc<Task>) -> Result<Step, Ending> {
     if let Some(ending) = stopped_by_error(state, task) {
         return Err(ending);
     }
+    let open = state.context.latest_calls().iter().filter(|call| call.result.is_none());
+    if open.clone().flat_map(|call| &call.inquiries).any(|(_, answer)| answer.is_none()) {
+        return Ok(Step::WaitForInput);
+    }
     let (mut answers, mut work, mut claims) = (Vec::new(), Vec::new(), Vec::new());
-    for call in state.context.latest_calls().iter().filter(|call| call.result.is_none()) {
+    for call in open {
         match plan(state, task, call).map(|plan| stood_in(state, task, call, plan)) {
             Ok(Plan::Rehearse(events)) => answers.extend(events),
             Ok(Plan::Write(claim)) => claims.push(*claim),
@@ -109,7 +113,15 @@ fn plan(state: &State, task: &Task, open: &CallState) -> Result<Plan, Unusable> 
         return answer(Outcome::Error, format!("The tool gave no reply in {sends} tries: {why}"));
     }
     let (timeout, pause) = (task.agent.limits.tool_timeout, READ_PAUSE * (*sends).min(20));
-    Ok(Plan::Work(Work::Read(Read { call: open.number, target: tool.target.clone(), args, timeout, pause, aid })))
+    Ok(Plan::Work(Work::Read(Read {
+        call: open.number,
+        target: tool.target.clone(),
+        args,
+        timeout,
+        pause,
+        inquiries: open.inquiries.clone(),
+        aid,
+    })))
 }
 
 /// The plan, or the evaluation's own result for a call that would reach a tool.

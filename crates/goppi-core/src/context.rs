@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Call, Message, Millis, Outcome, Reason, Reply, Returned, Shortening, Stop, ToolResult,
+    Call, Inquiries, Message, Millis, Outcome, Reason, Reply, Returned, Shortening, Stop, ToolResult,
     json::excerpt,
     recall::{self, RECALL},
 };
@@ -21,6 +21,8 @@ pub(crate) struct CallState {
     pub result: Option<Returned>,
     /// How many sends of this attempt got no reply, and why the last did not.
     pub lost: (u32, String),
+    /// What its server has asked for it.
+    pub inquiries: Inquiries,
     /// Time waited for it in this attempt.
     pub ms: Millis,
     /// The message that holds its result, and its place in there. `None` until then, and after a summary.
@@ -159,7 +161,15 @@ impl Context {
         self.latest = self.calls.len();
         for call in &reply.calls {
             let (number, call) = (self.next_call(), call.clone());
-            self.calls.push(CallState { number, call, result: None, lost: (0, String::new()), ms: 0, shown_at: None });
+            self.calls.push(CallState {
+                number,
+                call,
+                result: None,
+                lost: (0, String::new()),
+                inquiries: Vec::new(),
+                ms: 0,
+                shown_at: None,
+            });
         }
         let usage = reply.usage;
         self.push(Message::Assistant(reply));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Call, Image, Millis, Reply, Stop,
+    Call, Image, Inquiry, Millis, Reply, Response, Stop,
     ledger::{Change, Invocation, WriteId},
 };
 
@@ -71,6 +71,10 @@ pub enum Event {
         /// How long it was waited for.
         ms: Millis,
     },
+    /// A server asked for input during a call.
+    Asked(Box<Inquiry>),
+    /// Such a request was answered or withdrawn.
+    Answered(Box<Response>),
     /// The provider refused the conversation as too long.
     Overflowed {
         /// About how long it was.
@@ -134,6 +138,7 @@ impl Event {
             Self::Write { change, .. } => change.needs_sync(),
             Self::Finished(ending) => ending.reason.is_completion(),
             Self::Undoing { by, .. } => by.is_some(),
+            Self::Answered(response) => response.by.is_some(),
             _ => false,
         }
     }

@@ -2,7 +2,10 @@
 
 use serde_json::value::RawValue;
 
-use crate::{Call, Ending, Event, Message, Millis, Reason, Reopening, Reply, Stop, Usage, context::Context};
+use crate::{
+    Call, Ending, Event, Inquiries, Inquiry, Message, Millis, Reason, Reopening, Reply, Response, Stop, Usage,
+    context::Context,
+};
 
 /// Where an item stands.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -52,6 +55,8 @@ pub struct State {
     pub(crate) some_call_failed: bool,
     /// Whether the context tells of writes that have since been reversed.
     context_is_stale: bool,
+    /// When a person last spoke in a chat.
+    pub(crate) told_at: Millis,
     replies: u32,
 }
 
@@ -63,7 +68,7 @@ impl State {
                 self.context = Context::new(setup, prompt, &briefing, written, self.context.next_call());
                 (self.context_is_stale, self.phase) = (false, Phase::Working);
             }
-            Event::Told { text, setup } => self.take_told(text, setup),
+            Event::Told { text, setup } => self.take_told(at, text, setup),
             Event::Called { call, by: _ } => self.take_call(call),
             Event::Replied { reply, ms, throttled_ms: _ } => {
                 self.attempt.spent = self.spent().saturating_add(ms);
@@ -85,6 +90,8 @@ impl State {
                     call.ms = call.ms.saturating_add(ms);
                 }
             }
+            Event::Asked(inquiry) => drop(self.take_asked(*inquiry)),
+            Event::Answered(response) => drop(self.take_answered(*response)),
             Event::Overflowed { tokens, message: _ } => {
                 (self.context.too_large, self.context.is_refused) = (Some(tokens), true)
             }
@@ -158,6 +165,11 @@ impl State {
         self.context.call(number).map(|state| &state.call)
     }
 
+    /// What the server has asked for the call with this number.
+    pub fn inquiries(&self, number: u32) -> Inquiries {
+        self.context.call(number).map(|call| call.inquiries.clone()).unwrap_or_default()
+    }
+
     /// How many replies the item has had in its whole life.
     pub fn turn(&self) -> u32 {
         self.replies
@@ -173,8 +185,27 @@ impl State {
         self.attempt.spent.saturating_add(self.context.latest_calls().iter().map(|call| call.ms).max().unwrap_or(0))
     }
 
-    fn take_told(&mut self, text: String, setup: String) {
-        self.kind = Kind::Chat;
+    fn take_asked(&mut self, inquiry: Inquiry) -> Option<()> {
+        let slot = inquiry.slot?;
+        let inquiries = &mut self.context.open_call(slot.call)?.inquiries;
+        inquiries.truncate(slot.number);
+        inquiries.push((inquiry, None));
+        Some(())
+    }
+
+    fn take_answered(&mut self, response: Response) -> Option<()> {
+        let slot = response.slot?;
+        let inquiries = &mut self.context.open_call(slot.call)?.inquiries;
+        match response.by {
+            Some(_) => inquiries.get_mut(slot.number)?.1 = Some(response.answer),
+            // It was withdrawn, so a call that goes on after all asks afresh.
+            None => inquiries.clear(),
+        }
+        Some(())
+    }
+
+    fn take_told(&mut self, at: Millis, text: String, setup: String) {
+        (self.kind, self.told_at) = (Kind::Chat, at);
         // The first thing said is the item's prompt.
         if !self.context.messages.is_empty() {
             self.context.add_told(text, setup);

@@ -37,6 +37,8 @@ pub enum Step {
     Consult(Consult),
     /// Let go of the item until then.
     WaitUntil(Millis),
+    /// Let go of the item until a person has answered a server's request for input.
+    WaitForInput,
     /// The item has completed or failed.
     Done,
 }
@@ -64,7 +66,11 @@ pub fn next(state: &State, task: &Arc<Task>, now: Millis, window: Option<u64>) -
             Stop::Paused if reply.calls.is_empty() => {}
             Stop::Finished if reply.calls.is_empty() => {
                 let verdict = answer::judge(state, task, &reply.text, now);
-                return consult(Purpose::Conclude { verdict, first_call: state.context.first_call });
+                return consult(Purpose::Conclude {
+                    verdict,
+                    first_call: state.context.first_call,
+                    told_at: state.told_at,
+                });
             }
             // No turn is left in which the model could see the results.
             _ if out_of_turns => return give_up(turn_limit()),
@@ -72,7 +78,7 @@ pub fn next(state: &State, task: &Arc<Task>, now: Millis, window: Option<u64>) -
         }
     }
     if let Some(verdict) = (state.kind == Kind::Call).then(|| answer::judge_call(state)).flatten() {
-        return consult(Purpose::Conclude { verdict, first_call: state.context.first_call });
+        return consult(Purpose::Conclude { verdict, first_call: state.context.first_call, told_at: state.told_at });
     }
     // Nothing has been paid for yet, so a job that was mended meanwhile takes effect.
     let is_outdated = state.context.setup != task.agent.setup || state.context.prompt != task.prompt;

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use crate::{
-    Agent, Aid, Args, Event, Image, ItemId, Millis, Outcome, Returned, State, Target, Task, context::CallState,
+    Agent, Aid, Args, Event, Image, Inquiries, Inquiry, ItemId, Millis, Outcome, Returned, State, Target, Task,
+context::CallState,
     without_code_fence,
 };
 
@@ -31,6 +32,8 @@ pub struct Read {
     pub timeout: Duration,
     /// How long to wait before sending, when an earlier send got no reply.
     pub pause: Duration,
+    /// What its server has asked, and been answered, in earlier sends.
+    pub inquiries: Inquiries,
     pub(crate) aid: Option<Aid>,
 }
 
@@ -59,7 +62,7 @@ pub struct ToolReply {
 }
 
 /// Why a tool said nothing.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum ToolFault {
     /// The call provably never left.
     #[error("{0}")]
@@ -67,6 +70,9 @@ pub enum ToolFault {
     /// The call may have taken effect.
     #[error("{0}")]
     NoReply(String),
+    /// The call was let go of, and goes on once a person has answered these.
+    #[error("the server asks for input")]
+    Asks(Vec<Inquiry>),
 }
 
 impl ToolReply {

@@ -1,8 +1,11 @@
 //! The settings that every HTTP client of goppi shares.
 
-use std::{error::Error, io, net::IpAddr};
+use std::{error::Error, io, net::IpAddr, time::Duration};
 
-use reqwest::Url;
+use reqwest::{Url, header::HeaderMap};
+
+/// No wait that a server asks for is taken to be longer.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// A client that trusts the system's certificates, follows its proxy settings, and never sends a request again on
 /// its own: whether a request may be repeated is for the caller to say.
@@ -43,4 +46,18 @@ pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |error| (*error).source())
+}
+
+/// The wait that a response asks for, in seconds, in milliseconds or until a date.
+pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    let seconds =
+        |text: &str, per_second: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok();
+    let until = |date: &str| {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()?;
+        Some(date.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
+    };
+    let wait = header("retry-after-ms").and_then(|millis| seconds(millis, 1000.0));
+    let wait = wait.or_else(|| header("retry-after").and_then(|when| seconds(when, 1.0).or_else(|| until(when))));
+    wait.map(|wait| wait.min(MAX_RETRY_AFTER))
 }

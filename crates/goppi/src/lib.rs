@@ -25,7 +25,7 @@ mod view;
 
 pub use error::Error;
 pub use goppi_core::{
-    Ending, Outcome as CallOutcome, Reason,
+    Ending, InputRequest, Outcome as CallOutcome, Reason,
     ledger::{Decision, Status as WriteState},
 };
 pub use items::normal_name;

@@ -1,4 +1,4 @@
-//! The commands about writes that wait for a person: `approvals`, `approve`, `deny` and `resolve`.
+//! The commands about writes and requests for input that wait for a person: `approvals`, `approve`, `deny` and `resolve`.
 
 use std::path::Path;
 
@@ -31,7 +31,10 @@ pub fn list(dir: &Path, filter: &Filter, json: bool) -> Result<()> {
         return Ok(print_json(&approvals)?);
     }
     approvals.iter().try_for_each(|approval| print(format!("{}\n", narrate::approval(approval))))?;
-    let has = |state| approvals.iter().any(|approval| approval.state == state);
+    let has = |state| approvals.iter().any(|approval| approval.state == state && approval.input.is_none());
+    if approvals.iter().any(|approval| approval.input.is_some()) {
+        note(format!("Next: `{}` or `{}`", command(dir, "approve ID --input JSON"), command(dir, "deny ID")));
+    }
     if has(WriteState::Proposed) {
         note(format!("Next: `{}` or `{}`", command(dir, "approve ID"), command(dir, "deny ID --reason TEXT")));
     }
@@ -51,19 +54,28 @@ pub fn decide(dir: &Path, choice: &Choice, decision: &Decision) -> Result<()> {
     let mut records = Records::open(dir)?;
     let (open_to_it, verb) = match decision {
         Decision::Approve => (WriteState::Proposed, "approved"),
+        Decision::Input(_) => (WriteState::Proposed, "answered"),
         Decision::Deny(_) => (WriteState::Proposed, "denied"),
         Decision::Done(_) => (WriteState::InDoubt, "resolved as done"),
         Decision::NotDone => (WriteState::InDoubt, "resolved as not done"),
     };
     let mut ids = choice.ids.clone();
     if ids.is_empty() {
-        ids.extend(
-            matching(&mut records, &choice.filter)?.into_iter().filter(|it| it.state == open_to_it).map(|it| it.id),
-        );
+        // Approving writes in bulk fills in no form, and an answer in bulk approves no write.
+        let is_meant = |it: &Approval| match decision {
+            Decision::Approve => it.input.is_none(),
+            Decision::Input(_) => it.input.is_some(),
+            _ => true,
+        };
+        let open = matching(&mut records, &choice.filter)?.into_iter().filter(|it| it.state == open_to_it);
+        ids.extend(open.filter(is_meant).map(|it| it.id));
     }
     if ids.is_empty() {
         return Err(refuse(
-            format!("no such write waits to be {verb}"),
+            format!(
+                "no such {} waits to be {verb}",
+                if matches!(decision, Decision::Input(_)) { "request" } else { "write" }
+            ),
             format!("`{}` lists what is open", command(dir, "approvals")),
         ));
     }
@@ -76,6 +88,15 @@ pub fn decide(dir: &Path, choice: &Choice, decision: &Decision) -> Result<()> {
     }
     note(format!("Next: a run that is going on picks this up; otherwise `{}`", command(dir, "run")));
     Ok(())
+}
+
+/// What `approve` means, with or without `--input`.
+pub fn consent(input: Option<&str>) -> Result<Decision> {
+    let read = input.map(serde_json::from_str).transpose();
+    let hint = r#"give the form's fields as an object, as in --input '{"size": "M"}'"#;
+    Ok(read
+        .map_err(|error| refuse(format!("--input is not JSON: {error}"), hint))?
+        .map_or(Decision::Approve, Decision::Input))
 }
 
 /// A tool's result as a person gives it: JSON if it is, else text.

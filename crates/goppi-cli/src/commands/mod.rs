@@ -1,5 +1,6 @@
 //! One module for each group of commands.
 
+mod chat;
 pub mod decide;
 pub mod eval;
 mod export;
@@ -25,6 +26,7 @@ pub async fn dispatch(cli: Cli) -> Result<Exit> {
     match cli.command {
         Command::Run(args) => return run::run(&dir, args).await,
         Command::Ask(args) => return run::ask(&dir, args).await,
+        Command::Chat(args) => return chat::chat(&dir, args).await,
         Command::Undo(args) => return run::undo(&dir, args).await,
         Command::Init(args) => return init::init(&dir, &args).await,
         Command::Tools(args) => return tools::list(&dir, args).await,
@@ -37,7 +39,7 @@ pub async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Status { view } => look::status(&dir, &view)?,
         Command::Show { id, view } => look::show(&dir, &id, &view)?,
         Command::Approvals { filter, json } => decide::list(&dir, &filter, json)?,
-        Command::Approve { choice } => decide::decide(&dir, &choice, &Decision::Approve)?,
+        Command::Approve { choice, input } => decide::decide(&dir, &choice, &decide::consent(input.as_deref())?)?,
         Command::Deny { choice, reason } => decide::decide(&dir, &choice, &Decision::Deny(reason))?,
         Command::Resolve(args) => {
             let decision = if args.done {

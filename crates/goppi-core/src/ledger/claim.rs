@@ -80,6 +80,7 @@ impl<'a> Desk<'a> {
                 Status::Denied => return answer(Outcome::Denied, &denial(own)),
                 Status::Sending => return Verdict::wait(own, None),
                 Status::InDoubt => return self.settle(own, Some(claim.id.call)),
+                Status::Suspended => return self.go_on(claim, own),
                 Status::Proposed | Status::Approved | Status::Void => {}
             }
         }
@@ -115,6 +116,12 @@ impl<'a> Desk<'a> {
             Ok(permit) => self.send(Sending::claimed(claim, permit, own, unsettled)),
             Err(why) => self.propose(claim, why, seen, first_call),
         }
+    }
+
+    /// Continues a send whose questions are answered, with the arguments and the permit that it left with.
+    fn go_on(self, claim: &Claim, own: &Entry) -> Verdict {
+        let Some(permit) = own.permit.clone() else { return Verdict::record([own.abandoned()]) };
+        self.send(Sending { draft: &own.draft, ..Sending::claimed(claim, permit, Some(own), Some(own)) })
     }
 
     /// The other entries that may be this same write.

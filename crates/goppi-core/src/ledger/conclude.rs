@@ -3,7 +3,7 @@
 use std::{fmt::Write, sync::Arc};
 
 use super::{Change, Entry, Status, Verdict, WriteId, WriteRule, consult::Desk};
-use crate::{Ending, Event, Reason, json::excerpt};
+use crate::{Ending, Event, Millis, Reason, json::excerpt};
 
 const BRIEFING: &str =
     "An earlier attempt at this task has already asked for these actions. Do not repeat one that is done.";
@@ -18,7 +18,7 @@ impl Desk<'_> {
                 Status::Done => "done, with the result",
                 Status::Denied => "denied by a person, with the reason",
                 Status::Failed => "failed, with the error",
-                Status::Sending | Status::InDoubt => "sent, with an outcome that is not known yet",
+                Status::Sending | Status::Suspended | Status::InDoubt => "sent, with an outcome that is not known yet",
                 Status::Proposed | Status::Approved | Status::Void | Status::Undone => continue,
             };
             let lead = if briefing.is_empty() { BRIEFING } else { "" };
@@ -42,11 +42,12 @@ impl Desk<'_> {
         Verdict::first_to_move(self.own_writes().filter_map(|entry| match entry.status {
             Status::Sending => Some(Verdict::wait(entry, None)),
             Status::InDoubt => Some(self.settle(entry, None)),
+            Status::Suspended => Some(Verdict::record([entry.abandoned()])),
             _ => None,
         }))
     }
 
-    pub(super) fn conclude(self, verdict: &Event, first_call: u32) -> Verdict {
+    pub(super) fn conclude(self, verdict: &Event, first_call: u32, told_at: Millis) -> Verdict {
         if let Some(settling) = self.settle_own() {
             return settling;
         }
@@ -54,7 +55,9 @@ impl Desk<'_> {
         if let Some(undoing) = own.find_map(|entry| self.see_undo_through(entry)) {
             return undoing;
         }
-        let Some(failed) = self.own_writes().find(|entry| self.is_left_failed(entry, first_call)) else {
+        // In a chat, a write that failed has failed its own exchange, and does not fail those after it.
+        let mut recent = self.own_writes().filter(|entry| entry.sent.is_none_or(|(at, _)| at > told_at));
+        let Some(failed) = recent.find(|entry| self.is_left_failed(entry, first_call)) else {
             let withdrawn = self.withdraw_unsent("the agent that asked for it has ended");
             return Verdict::record(withdrawn.into_iter().chain([verdict.clone()]));
         };

@@ -19,7 +19,7 @@ pub(crate) enum Purpose {
     /// Move the first of these writes that can be moved.
     Calls { claims: Vec<Claim>, first_call: u32 },
     /// Act on the verdict on an answer, unless a write stands in the way.
-    Conclude { verdict: Event, first_call: u32 },
+    Conclude { verdict: Event, first_call: u32, told_at: Millis },
     /// Reverse the item's writes, then fail it.
     Undo { ending: Ending, since: Millis },
     /// Record what a check found, if the doubt it looked into still stands.
@@ -144,7 +144,7 @@ impl Consult {
                 let verdicts = claims.iter().map(|claim| desk.call(claim, *first_call));
                 Verdict::first_to_move(verdicts).unwrap_or_else(|| Verdict::record([]))
             }
-            Purpose::Conclude { verdict, first_call } => desk.conclude(verdict, *first_call),
+            Purpose::Conclude { verdict, first_call, told_at } => desk.conclude(verdict, *first_call, *told_at),
             Purpose::Undo { ending, since } => desk.undo(ending, *since),
             Purpose::Checked { write, question, finding, key: _ } => desk.checked(*write, question, finding),
         }

@@ -161,6 +161,8 @@ pub enum Change {
     Intent { draft: Box<Draft>, permit: Permit, idempotency: Option<String>, doubt: Option<Doubt>, tries: u32 },
     /// It provably never left.
     NotSent { why: String },
+    /// Its server ended the request with a question, and goes on with it once that is answered.
+    Suspended,
     /// The tool replied that it was made.
     Done { text: String, result: Value },
     /// The tool replied with an error.
@@ -204,6 +206,8 @@ pub enum Status {
     Denied,
     /// Its intent is on disk, and its outcome is not.
     Sending,
+    /// It was sent, and its server waits for a person's input.
+    Suspended,
     /// It was made.
     Done,
     /// The tool reported an error.
@@ -264,6 +268,9 @@ pub struct Entry {
     /// Sends that the tool did not confirm. A crash is not the tool's doing, and does not count.
     pub(super) tries: u32,
     pub(super) errored: bool,
+    /// Whether its latest intent continues a suspended send.
+    #[serde(default)]
+    pub(super) continues: bool,
     /// When a check last settled nothing, and when it is worth repeating.
     pub(super) checked: Option<(Millis, Option<Millis>)>,
     /// How much of its lineage all the agents that rely on it have in common.
@@ -317,6 +324,12 @@ impl Entry {
         self.id.changed(Change::Doubted { doubt: Doubt::Interrupted })
     }
 
+    /// The event for its item having given it up while it was suspended.
+    pub fn abandoned(&self) -> Event {
+        let doubt = Doubt::NoReply("its server asked for input, and the call was given up".into());
+        self.id.changed(Change::Doubted { doubt })
+    }
+
     fn new(id: WriteId, draft: &Draft) -> Self {
         Self {
             id,
@@ -334,6 +347,7 @@ impl Entry {
             idempotency: None,
             tries: 0,
             errored: false,
+            continues: false,
             checked: None,
             shared: draft.lineage.len(),
         }
@@ -361,8 +375,11 @@ impl Entry {
             Change::Intent { draft, permit, idempotency, doubt, tries } => {
                 (self.draft, self.permit, self.idempotency) = (*draft, Some(permit), idempotency);
                 (self.doubt, self.tries, self.sent) = (doubt, tries, Some((stamp.at, stamp.position)));
+                self.continues = self.status == Status::Suspended;
                 Status::Sending
             }
+            Change::Suspended => Status::Suspended,
+            Change::NotSent { .. } if self.continues => Status::Suspended,
             // A resend that never left does nothing to settle the send before it.
             Change::NotSent { .. } if self.doubt.is_some() => self.doubted(stamp),
             Change::NotSent { why } => {

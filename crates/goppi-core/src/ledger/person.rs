@@ -10,6 +10,8 @@ use crate::Event;
 pub enum Decision {
     /// Send this call, with exactly these arguments, once.
     Approve,
+    /// Answer a server's request for input with these fields.
+    Input(Value),
     /// Do not send it, for this reason. Denying an undo leaves its original in place.
     Deny(String),
     /// The write in doubt was made, with this result if it is known.

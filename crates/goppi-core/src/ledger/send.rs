@@ -44,7 +44,10 @@ pub struct Dispatch {
     id: WriteId,
     draft: Draft,
     rule: Option<Arc<WriteRule>>,
-    answers: Option<u32>,
+    /// The call that the outcome answers, if that is still open.
+    pub answers: Option<u32>,
+    /// Whether it is no new send, but carries the answers to that call's questions.
+    pub continues: bool,
 }
 
 impl Desk<'_> {
@@ -66,7 +69,8 @@ impl Desk<'_> {
         let doubt = repeats.and_then(|entry| entry.doubt.clone());
         let intent = id.changed(Change::Intent { draft: Box::new(draft.clone()), permit, idempotency, doubt, tries });
         let timeout = self.task.agent.limits.tool_timeout;
-        let dispatch = Dispatch { call, timeout, id, draft: draft.clone(), rule: rule.cloned(), answers };
+        let continues = repeats.is_some_and(|entry| entry.status == Status::Suspended);
+        let dispatch = Dispatch { continues, call, timeout, id, draft: draft.clone(), rule: rule.cloned(), answers };
         Verdict { events: taken_over.into_iter().chain([intent]).collect(), then: Then::Send(Box::new(dispatch)) }
     }
 
@@ -93,6 +97,10 @@ impl Dispatch {
             Ok(reply) => reply,
             Err(ToolFault::NoReply(why)) => {
                 return vec![self.id.changed(Change::Doubted { doubt: Doubt::NoReply(why) })];
+            }
+            Err(ToolFault::Asks(inquiries)) => {
+                let asked = inquiries.into_iter().map(|inquiry| Event::Asked(Box::new(inquiry)));
+                return [self.id.changed(Change::Suspended)].into_iter().chain(asked).collect();
             }
             // An undo has no attempts to use up, and must not be passed over.
             Err(ToolFault::NotSent(why)) if state.is_undoing() => {

@@ -48,6 +48,7 @@ async fn streamable(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(
     let response = match acts.recv().await {
         None => status(202),
         Some(Act::Status(code)) => status(code),
+        Some(Act::Throttle(seconds)) => ([(header::RETRY_AFTER, seconds.to_string())], status(429)).into_response(),
         Some(Act::Say(text)) if shared.dialect != Dialect::Session && acts.is_closed() && acts.is_empty() => {
             ([(header::CONTENT_TYPE, "application/json")], text).into_response()
         }
@@ -97,7 +98,7 @@ fn status(code: u16) -> Response {
 fn event(act: Act) -> std::io::Result<String> {
     match act {
         Act::Say(text) => Ok(format!("event: message\ndata: {text}\n\n")),
-        Act::Drop | Act::Status(_) => Err(std::io::ErrorKind::ConnectionAborted.into()),
+        Act::Drop | Act::Status(_) | Act::Throttle(_) => Err(std::io::ErrorKind::ConnectionAborted.into()),
         Act::Relay(_) | Act::Freeze => Ok(": only a child does that\n\n".into()),
     }
 }

@@ -76,6 +76,8 @@ pub enum Fault {
     Drop,
     /// The tool runs, and the answer is this HTTP status. A redirect points to the same address.
     Status(u16),
+    /// The tool runs, and the answer is a 429 that asks for a wait of this many seconds.
+    Throttle(u32),
     /// The tool runs, and the answer has this text where its result should be.
     Garble(String),
     /// Progress is reported twice before the answer.

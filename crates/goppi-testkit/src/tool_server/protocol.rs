@@ -14,6 +14,7 @@ pub enum Act {
     Say(String),
     Drop,
     Status(u16),
+    Throttle(u32),
     /// Orders for the relay.
     Relay(String),
     Freeze,
@@ -79,6 +80,7 @@ impl Exchange {
             (Fault::Drop, _) => self.act(Act::Drop),
             (Fault::Freeze, _) => self.act(Act::Freeze),
             (Fault::Status(status), _) => self.act(Act::Status(status)),
+            (Fault::Throttle(seconds), _) => self.act(Act::Throttle(seconds)),
             (Fault::Garble(text), _) => self.say("result", &text),
             (_, Ok(Value::Null)) => {}
             (_, Ok(mut result)) => {

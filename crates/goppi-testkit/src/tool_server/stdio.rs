@@ -39,7 +39,7 @@ async fn attend(mut relay: TcpStream, shared: &Arc<Shared>) -> std::io::Result<(
             let orders = match acts.recv().await {
                 Some(Act::Say(text)) => format!("o{text}\n"),
                 Some(Act::Relay(orders)) => orders,
-                Some(Act::Drop | Act::Status(_)) => "x\n".into(),
+                Some(Act::Drop | Act::Status(_) | Act::Throttle(_)) => "x\n".into(),
                 Some(Act::Freeze) | None => std::future::pending().await,
             };
             writer.write_all(orders.as_bytes()).await?;

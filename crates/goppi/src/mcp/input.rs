@@ -1,9 +1,9 @@
 //! What a server may say while a call runs: a question for a person, and how far it has come.
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::{Map, Value, json};
 
-use super::output::take_text;
+use super::{InputAnswer, InputRequest, output::take_text};
 
 /// Who listens to the server during a call.
 #[derive(Clone, Copy, Default)]
@@ -14,28 +14,25 @@ pub struct Asking<'a> {
     pub progress: Option<&'a (dyn Fn(Progress) + Send + Sync)>,
 }
 
-/// A server's question for a person: a form to fill in, or a page to visit.
-#[derive(Debug, Clone, PartialEq)]
-pub struct InputRequest {
-    /// The server's words.
-    pub message: String,
-    /// The JSON Schema of the form.
-    pub schema: Option<Value>,
-    /// The page.
-    pub url: Option<String>,
-    /// The question may belong to another call in flight: before 2026-07-28, stdio and legacy SSE do not say which.
-    pub ambiguous: bool,
+/// How a call that its server ends with `input_required` is let go of, and taken up again.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Pausing<'a> {
+    /// Is given the questions, in place of [`Asking::input`]. The call then ends as lost.
+    pub pause: Option<&'a (dyn Fn(Round) + Send + Sync)>,
+    /// If set, the call is not made anew, but goes on from here.
+    pub earlier: Option<&'a Continuation>,
 }
 
-/// A person's answer to an [`InputRequest`].
-#[derive(Debug, Clone, PartialEq)]
-pub enum InputAnswer {
-    /// The form's fields as an object. Those left out take the schema's defaults.
-    Accept(Value),
-    /// The person said no.
-    Decline,
-    /// Nobody decided.
-    Cancel,
+/// What `input_required` holds: the `requestState`, and each question under its key.
+pub(crate) struct Round {
+    pub state: Option<String>,
+    pub questions: Vec<(String, InputRequest)>,
+}
+
+/// A [`Round`] with its answers.
+pub(crate) struct Continuation {
+    pub state: Option<String>,
+    pub answers: Vec<(String, InputRequest, InputAnswer)>,
 }
 
 /// How far a call has come.
@@ -49,47 +46,54 @@ pub struct Progress {
     pub message: Option<String>,
 }
 
-impl InputRequest {
-    /// Reads the parameters of `elicitation/create`.
-    pub(super) fn read(mut params: Value, ambiguous: bool) -> Self {
-        Self {
-            message: take_text(&mut params, "message").unwrap_or_default(),
-            schema: params.get_mut("requestedSchema").map(Value::take),
-            url: take_text(&mut params, "url"),
-            ambiguous,
-        }
+/// Reads the parameters of `elicitation/create`.
+pub(super) fn read_request(mut params: Value, ambiguous: bool) -> InputRequest {
+    InputRequest {
+        message: take_text(&mut params, "message").unwrap_or_default(),
+        schema: params.get_mut("requestedSchema").map(Value::take).filter(Value::is_object),
+        url: take_text(&mut params, "url"),
+        ambiguous,
+    }
+}
+
+/// An answer as the protocol spells it.
+pub(super) fn spell(answer: InputAnswer, request: &InputRequest) -> Value {
+    match answer {
+        InputAnswer::Accept(_) if request.schema.is_none() => json!({ "action": "accept" }),
+        InputAnswer::Accept(given) => json!({ "action": "accept", "content": request.with_defaults(given) }),
+        InputAnswer::Decline => json!({ "action": "decline" }),
+        InputAnswer::Cancel => json!({ "action": "cancel" }),
     }
 }
 
 impl Asking<'_> {
-    /// Puts the question, and gives the answer as the protocol spells it.
-    pub(super) fn ask(&self, request: InputRequest) -> BoxFuture<'static, Value> {
-        let schema = request.schema.clone();
-        let answer = self.input.map(|input| input(request));
-        Box::pin(async move {
-            match answer {
-                Some(answer) => answer.await.into_result(schema.as_ref()),
-                None => InputAnswer::Cancel.into_result(None),
-            }
-        })
+    pub(super) fn ask(&self, request: InputRequest) -> BoxFuture<'static, InputAnswer> {
+        self.input.map_or_else(|| std::future::ready(InputAnswer::Cancel).boxed(), |input| input(request))
     }
 }
 
-impl InputAnswer {
-    pub(super) fn into_result(self, schema: Option<&Value>) -> Value {
-        match (self, schema) {
-            (Self::Accept(given), Some(schema)) => {
-                let mut content = if let Value::Object(fields) = given { fields } else { Map::new() };
-                for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-                    if let Some(default) = field.get("default") {
-                        content.entry(name).or_insert_with(|| default.clone());
-                    }
-                }
-                json!({ "action": "accept", "content": content })
-            }
-            (Self::Accept(_), None) => json!({ "action": "accept" }),
-            (Self::Decline, _) => json!({ "action": "decline" }),
-            (Self::Cancel, _) => json!({ "action": "cancel" }),
+impl Round {
+    /// Fails if the server needs something other than a person's input.
+    pub(super) fn read(mut result: Value) -> Result<Self, String> {
+        let asked = if let Value::Object(asked) = result["inputRequests"].take() { asked } else { Map::new() };
+        let read = |(key, mut question): (String, Value)| match &question["method"] {
+            method if method == "elicitation/create" => Ok((key, read_request(question["params"].take(), false))),
+            method => Err(format!("the server needs {method}, which goppi does not offer")),
+        };
+        let questions = asked.into_iter().map(read).collect::<Result<_, _>>()?;
+        Ok(Self { state: take_text(&mut result, "requestState"), questions })
+    }
+}
+
+impl Continuation {
+    /// Adds itself to the parameters of the first request, and gives whether a question was not accepted.
+    pub(super) fn add_to(&self, params: &mut Value) -> bool {
+        if let Some(state) = &self.state {
+            params["requestState"] = state.as_str().into();
         }
+        for (key, request, answer) in &self.answers {
+            params["inputResponses"][key] = spell(answer.clone(), request);
+        }
+        self.answers.iter().any(|(_, _, answer)| !matches!(answer, InputAnswer::Accept(_)))
     }
 }

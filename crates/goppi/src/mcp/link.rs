@@ -41,11 +41,19 @@ pub(super) struct Request<'a> {
     pub timeout: Duration,
     pub headers: HeaderMap,
     pub asking: Asking<'a>,
+    /// Whether a question of the server's that may have been for this request went without consent.
+    pub was_refused: AtomicBool,
 }
 
 impl Request<'_> {
     pub fn new(method: &'static str, timeout: Duration) -> Self {
-        Self { method, timeout, headers: HeaderMap::new(), asking: Asking::default() }
+        Self {
+            method,
+            timeout,
+            headers: HeaderMap::new(),
+            asking: Asking::default(),
+            was_refused: AtomicBool::new(false),
+        }
     }
 }
 
@@ -82,6 +90,11 @@ impl Link {
 
     pub fn has_served(&self) -> bool {
         self.served.load(Relaxed)
+    }
+
+    /// When the server will take calls again, if it has asked for a wait that is not over.
+    pub fn throttled_until(&self) -> Option<Instant> {
+        self.inbox.throttled_until()
     }
 
     pub fn offers_resources(&self) -> bool {
@@ -210,6 +223,7 @@ impl Link {
                 () = &mut deadline => return Err(self.timed_out(&ticket)),
             }
         };
+        request.was_refused.fetch_or(ticket.lacks_consent(), Relaxed);
         match outcome {
             Ok(ServerResult::CustomResult(CustomResult(result))) if is_readable(&result) => {
                 self.served.fetch_or(request.method == "tools/call", Relaxed);

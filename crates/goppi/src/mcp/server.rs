@@ -1,6 +1,7 @@
 //! One MCP server, as the rest of goppi sees it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
@@ -9,10 +10,15 @@ use tokio::time::Instant;
 use super::gate::Gate;
 use super::keeper::Keeper;
 use super::link::{Reply, Request};
-use super::{Asking, CallError, ConnectError, Host, InputRequest, RemoteTool, Resource, ServerConfig, ToolOutput};
+use super::{
+    Asking, CallError, ConnectError, Continuation, Host, Pausing, RemoteTool, Resource, Round, ServerConfig, ToolOutput,
+};
 
 /// How often a server may ask for input in one call.
 const MAX_INPUT_ROUNDS: usize = 10;
+
+const REFUSED: &str =
+    "The server's request for input was declined or left unanswered, so this does not count as done. The server said:";
 
 /// A connected server. It restarts or reconnects by itself, and never sends a call twice.
 pub struct Server {
@@ -63,12 +69,29 @@ impl Server {
     }
 
     /// Like [`call`](Self::call), with someone to answer the server's questions and hear of its progress.
+    ///
+    /// A write whose question was declined or cancelled gives an error, whatever the server goes on to say.
     pub async fn call_asking(&self, call: ToolCall<'_>, asking: Asking<'_>) -> Result<ToolOutput, CallError> {
+        self.call_pausing(call, asking, Pausing::default()).await
+    }
+
+    pub(crate) async fn call_pausing(
+        &self,
+        call: ToolCall<'_>,
+        asking: Asking<'_>,
+        pausing: Pausing<'_>,
+    ) -> Result<ToolOutput, CallError> {
         let params = || json!({ "name": call.tool, "arguments": call.args });
         let catalog = self.keeper.catalog();
         let headers = catalog.headers.get(call.tool).map(|headers| headers.fill(call.args)).unwrap_or_default();
-        let request = Request { method: "tools/call", timeout: call.timeout, headers, asking };
-        self.output(self.converse(request, params, call.is_write).await, ToolOutput::of_call)
+        let mut request = Request { headers, asking, ..Request::new("tools/call", call.timeout) };
+        let reply = self.converse(&mut request, params, call.is_write, pausing).await;
+        let mut output = self.output(reply, ToolOutput::of_call)?;
+        // Servers commonly report "cancelled" as an ordinary result.
+        if call.is_write && request.was_refused.into_inner() {
+            (output.is_error, output.text) = (true, format!("{REFUSED} {}", output.text));
+        }
+        Ok(output)
     }
 
     /// The server's resources. A server that has none gives an empty list.
@@ -87,7 +110,8 @@ impl Server {
 
     /// The contents of one resource. An unknown one gives an output with `is_error` set.
     pub async fn read_resource(&self, uri: &str, timeout: Duration) -> Result<ToolOutput, CallError> {
-        let reply = self.converse(Request::new("resources/read", timeout), || json!({ "uri": uri }), false).await;
+        let request = &mut Request::new("resources/read", timeout);
+        let reply = self.converse(request, || json!({ "uri": uri }), false, Pausing::default()).await;
         self.output(reply, ToolOutput::of_resource)
     }
 
@@ -103,13 +127,17 @@ impl Server {
     /// Sends a request, and goes on with it for as long as the server answers that it needs input first.
     async fn converse(
         &self,
-        mut request: Request<'_>,
+        request: &mut Request<'_>,
         first_params: impl Fn() -> Value,
         is_write: bool,
+        pausing: Pausing<'_>,
     ) -> Result<Reply, CallError> {
         let mut params = first_params();
+        if pausing.earlier.is_some_and(|earlier| earlier.add_to(&mut params)) {
+            request.was_refused.store(true, Relaxed);
+        }
         for round in 0..=MAX_INPUT_ROUNDS {
-            let mut result = match self.send(&mut request, params, is_write).await {
+            let mut result = match self.send(request, params, is_write).await {
                 Ok(Ok(result)) if result["resultType"] == "input_required" => result,
                 // The earlier rounds did arrive, and nothing says that they had no effect.
                 Err(CallError::NotSent { message } | CallError::Unavailable { message, .. }) if round > 0 => {
@@ -117,23 +145,24 @@ impl Server {
                 }
                 outcome => return outcome,
             };
-            params = first_params();
-            if let Some(state) = result.get("requestState").filter(|state| state.is_string()) {
-                params["requestState"] = state.clone();
-            }
-            let Value::Object(questions) = result["inputRequests"].take() else {
+            self.keeper.secrets().hide_in_json(&mut result["inputRequests"]);
+            let asked = match Round::read(result) {
+                Ok(asked) => asked,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+            if asked.questions.is_empty() {
                 // With nothing to ask, the server only wants time.
                 tokio::time::sleep(Duration::from_millis(10 << round.min(7))).await;
-                continue;
-            };
-            for (key, mut question) in questions {
-                if question["method"] != "elicitation/create" {
-                    return Ok(Err(format!("the server needs {}, which goppi does not offer", question["method"])));
-                }
-                self.keeper.secrets().hide_in_json(&mut question);
-                let answer = request.asking.ask(InputRequest::read(question["params"].take(), false));
-                params["inputResponses"][key] = answer.await;
+            } else if let Some(pause) = pausing.pause {
+                pause(asked);
+                return Err(CallError::lost("it waits for input"));
             }
+            let mut next = Continuation { state: asked.state, answers: Vec::new() };
+            for (key, question) in asked.questions {
+                next.answers.push((key, question.clone(), request.asking.ask(question).await));
+            }
+            params = first_params();
+            request.was_refused.fetch_or(next.add_to(&mut params), Relaxed);
         }
         Ok(Err(format!("the server asked for input more than {MAX_INPUT_ROUNDS} times")))
     }
@@ -141,6 +170,9 @@ impl Server {
     /// Sends one round, and takes the time that it used off the request's allowance.
     async fn send(&self, request: &mut Request<'_>, params: Value, is_write: bool) -> Result<Reply, CallError> {
         let _place = self.gate.enter().await;
+        while let Some(time) = self.keeper.link(false).await?.throttled_until() {
+            tokio::time::sleep_until(time).await;
+        }
         // Boxed once it may start, so that the calls that wait stay small.
         self.gate.ramp(|| Box::pin(self.send_now(request, params, is_write))).await
     }

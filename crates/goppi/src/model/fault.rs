@@ -10,9 +10,6 @@ use super::{
     endpoint::{Endpoint, Vendor},
 };
 
-/// No wait that a provider asks for is taken to be longer.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
-
 pub(super) const EVERY_ITEM_HINT: &str =
     "Every item would be refused. Change the model, or the tool or setting that the message names.";
 
@@ -110,7 +107,12 @@ impl Complaint {
             Some(outer) => outer.get("error").unwrap_or(outer),
             None => &Value::from(if is_page { "a web page" } else { body }),
         };
-        Self { status: Some(status), retry_after: retry_after(headers), is_page, ..Self::from_error(error) }
+        Self {
+            status: Some(status),
+            retry_after: crate::http::retry_after(headers),
+            is_page,
+            ..Self::from_error(error)
+        }
     }
 
     pub fn from_error(error: &Value) -> Self {
@@ -210,17 +212,4 @@ pub(super) fn address_hint(vendor: Vendor) -> String {
         Vendor::Ollama => " Start Ollama with `ollama serve` if it is not running.",
     };
     format!("Check the address in {} or in `base_url` under [provider].{more}", vendor.address_var())
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name| headers.get(name)?.to_str().ok();
-    let seconds =
-        |text: &str, per_second: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok();
-    let until = |date: &str| {
-        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()?;
-        Some(date.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
-    };
-    let wait = header("retry-after-ms").and_then(|millis| seconds(millis, 1000.0));
-    let wait = wait.or_else(|| header("retry-after").and_then(|when| seconds(when, 1.0).or_else(|| until(when))));
-    wait.map(|wait| wait.min(MAX_RETRY_AFTER))
 }

@@ -57,9 +57,14 @@ impl Assistant {
         let Some(chat) = chat else { return self.resume(&self.begin_chat(text).await?, options).await };
         let (told, item) = (self.told(text).await?, self.find(chat, false).await?);
         let is_open = move |log: &Log<'_>| {
-            let is_open = |state| matches!(state, WriteState::Proposed | WriteState::Approved | WriteState::InDoubt);
-            Ok(log.entries_of(item)?.iter().any(|entry| is_open(entry.status))
-                && log.state_of(item)?.ending().is_none())
+            let is_open = |state| {
+                matches!(
+                    state,
+                    WriteState::Proposed | WriteState::Approved | WriteState::Suspended | WriteState::InDoubt
+                )
+            };
+            let has_write = log.entries_of(item)?.iter().any(|entry| is_open(entry.status));
+            Ok((has_write || !log.open_questions_of(item)?.is_empty()) && log.state_of(item)?.ending().is_none())
         };
         if self.connections.writer.run(false, move |log| is_open(log)).await? {
             let resumed = self.drive(item, options).await?;

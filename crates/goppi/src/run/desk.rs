@@ -6,19 +6,23 @@ use std::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicUsize, Ordering},
     },
+    time::Duration,
 };
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::{Approver, Progress, notify::Notifier, session::Session};
 use crate::{
-    Approval, Error,
+    Approval, Decision, Error,
     store::StoreError,
     view::{decide, open_approval},
 };
 
 /// After this many failures in a row, the rest is left to the next run.
 const NOTIFY_FAILURES: u32 = 3;
+
+/// How soon an approver is let off a question that was decided elsewhere.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
 /// Takes the names of questions.
 pub(super) struct Desk {
@@ -59,6 +63,12 @@ impl Desk {
         let _ = self.to_notify.as_ref().map(|notify| notify.send(question));
     }
 
+    /// Raises the questions whose calls stay open, and whose items therefore never come to rest.
+    pub fn raise_held(&self, session: &Session) {
+        let held = std::mem::take(&mut *session.held.lock().unwrap_or_else(PoisonError::into_inner));
+        held.into_iter().for_each(|question| self.raise(question));
+    }
+
     /// Whether the approver has questions yet to answer.
     pub fn is_asking(&self) -> bool {
         self.unanswered.load(Ordering::SeqCst) > 0
@@ -74,7 +84,7 @@ async fn ask_each(
     while let Some((question, approver)) = questions.recv().await.zip(approver.as_ref()) {
         let approval: Option<Approval> = session.writer.run(false, move |log| open_approval(log, &question)).await?;
         if let Some(approval) = approval
-            && let Some(decision) = approver.decide(&approval).await
+            && let Some(decision) = ask(&session, approver.as_ref(), &approval).await?
         {
             let by = approver.name();
             let decided = session.writer.run(true, move |log| match decide(log, &approval.id, decision, &by) {
@@ -88,6 +98,26 @@ async fn ask_each(
         unanswered.fetch_sub(1, Ordering::SeqCst);
     }
     Ok(())
+}
+
+/// The approver's decision, unless the question is closed first.
+async fn ask(session: &Session, approver: &dyn Approver, approval: &Approval) -> Result<Option<Decision>, Error> {
+    let closing = async {
+        loop {
+            tokio::time::sleep(LOOK_AGAIN).await;
+            let id = approval.id.clone();
+            if session.writer.run(false, move |log| open_approval(log, &id)).await?.is_none() {
+                return Ok::<_, Error>(());
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        decision = approver.decide(approval) => return Ok(decision),
+        closed = closing => closed?,
+    }
+    session.options.tell(Progress::Notice(&format!("{} no longer waits for you", approval.id)));
+    Ok(None)
 }
 
 async fn notify_each(

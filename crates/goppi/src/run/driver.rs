@@ -7,7 +7,8 @@ use std::{future::Future, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use goppi_core::{
-    Delegation, Ending, Event, ItemId, Millis, Reason, Shortening, State, Step, Task, ToolFault, ToolReply, Work,
+    Delegation, Ending, Event, Inquiries, Inquiry, ItemId, Millis, Reason, Shortening, State, Step, Task, ToolFault,
+    ToolReply, Work,
     ledger::{Consult, Dispatch, Probe, Then, Verdict},
     millis, next,
 };
@@ -67,6 +68,15 @@ pub(crate) trait World: Sync {
         None
     }
 
+    /// As [`call`](Self::call), for a call whose server may ask for input.
+    fn call_for(
+        &self,
+        request: Request<'_>,
+        _: Caller<'_>,
+    ) -> impl Future<Output = Result<Result<ToolReply, ToolFault>, Error>> + Send {
+        self.call(request)
+    }
+
     /// Is shown each event, with the state before it.
     fn observe(&self, task: &Task, state: &State, event: &Event);
 }
@@ -79,6 +89,15 @@ pub(crate) struct Question<'a> {
     pub time_left: Duration,
     /// If set, the model is asked for a summary of this, not for the conversation's next reply.
     pub to_sum_up: Option<&'a str>,
+}
+
+/// Whose a call is.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller<'a> {
+    pub task: &'a Task,
+    /// The item's open call. Without one, nothing could take the call up again.
+    pub call: Option<u32>,
+    pub inquiries: &'a Inquiries,
 }
 
 /// Why the driver let go of an item.
@@ -118,6 +137,7 @@ impl<'w, W: World> Drive<'w, W> {
             match next(&self.state, &self.task, self.world.now(), self.world.window(&self.task, &self.state)) {
                 Step::Done => return Ok(Exit::Finished),
                 Step::WaitUntil(time) => return Ok(Exit::Paused(Pause::Until(time))),
+                Step::WaitForInput => return Ok(Exit::Paused(Pause::OnLedger(None))),
                 Step::Record(events) => self.record(events)?,
                 Step::Consult(consult) => {
                     // Boxed, so that an item that waits for its model does not carry room for a write.
@@ -180,6 +200,9 @@ impl<'w, W: World> Drive<'w, W> {
         while let Some(outcome) = running.next().await {
             match outcome {
                 Ok(Performed::Event(event)) => self.record([*event])?,
+                Ok(Performed::Asked(inquiries)) => {
+                    self.record(inquiries.into_iter().map(Box::new).map(Event::Asked))?
+                }
                 Ok(Performed::Paused(until)) => pause = Some(pause.map_or(until, |other: Pause| other.and(until))),
                 Ok(Performed::Stopped) => {}
                 Err(error) => halted = Err(error),
@@ -218,7 +241,9 @@ impl<'w, W: World> Drive<'w, W> {
             timeout: dispatch.timeout,
             is_write: true,
         };
-        match timed(self.world, request).await {
+        let continued = dispatch.answers.filter(|_| dispatch.continues);
+        let inquiries = &continued.map(|call| self.state.inquiries(call)).unwrap_or_default();
+        match timed(self.world, request, Caller { task: &self.task, call: dispatch.answers, inquiries }).await {
             Ok((result, ms)) => {
                 let events = dispatch.outcome(result, ms, (&self.state, &self.task), self.world.now());
                 self.record(events).map(|()| None)
@@ -274,6 +299,7 @@ impl<'w, W: World> Drive<'w, W> {
 
 enum Performed {
     Event(Box<Event>),
+    Asked(Vec<Inquiry>),
     Paused(Pause),
     Stopped,
 }
@@ -287,11 +313,15 @@ async fn perform(world: &impl World, task: &Task, work: &Work) -> Result<Perform
         if !read.pause.is_zero() {
             world.sleep(read.pause).await;
         }
-        timed(world, Request { target: &read.target, args: &read.args, timeout: read.timeout, is_write: false }).await
+        let request = Request { target: &read.target, args: &read.args, timeout: read.timeout, is_write: false };
+        timed(world, request, Caller { task, call: Some(read.call), inquiries: &read.inquiries }).await
     };
     tokio::select! {
         biased;
-        result = reading => result.map(|(result, ms)| Performed::Event(Box::new(read.outcome(result, ms)))),
+        result = reading => result.map(|(result, ms)| match result {
+            Err(ToolFault::Asks(inquiries)) => Performed::Asked(inquiries),
+            result => Performed::Event(Box::new(read.outcome(result, ms))),
+        }),
         () = world.cut_off() => Ok(Performed::Stopped),
     }
 }
@@ -313,11 +343,15 @@ fn delegate<'a>(
     })
 }
 
-async fn timed(world: &impl World, request: Request<'_>) -> Result<(Result<ToolReply, ToolFault>, Millis), Error> {
+async fn timed(
+    world: &impl World,
+    request: Request<'_>,
+    caller: Caller<'_>,
+) -> Result<(Result<ToolReply, ToolFault>, Millis), Error> {
     let began = world.now();
-    let traced = world.telemetry().map(|telemetry| (telemetry, telemetry.tool_call(request)));
+    let traced = world.telemetry().map(|telemetry| (telemetry, telemetry.tool_call_for(request, caller)));
     let span = traced.as_ref().map(|(_, call)| call.context.clone()).unwrap_or_default();
-    let result = world.call(request).with_context(span).await;
+    let result = world.call_for(request, caller).with_context(span).await;
     traced.into_iter().for_each(|(telemetry, call)| telemetry.tool_ended(call, result.as_ref().ok()));
     // Anything past the timeout was spent queued behind the server's rate, or with the machine asleep.
     Ok((result?, (world.now() - began).clamp(0, millis(request.timeout))))

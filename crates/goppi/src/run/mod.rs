@@ -8,6 +8,7 @@ mod budget;
 mod connections;
 mod desk;
 mod driver;
+mod hearing;
 mod mirror;
 mod notify;
 mod options;

@@ -1,4 +1,4 @@
-//! `[notify]`: telling a program or a webhook that a write waits for a person.
+//! `[notify]`: telling a program or a webhook that something waits for a person.
 
 use std::{process::Stdio, sync::Arc, time::Duration};
 
@@ -22,15 +22,17 @@ impl Notifier {
     pub async fn tell(&self, approval: &Approval) -> Result<(), String> {
         let mut body = serde_json::to_value(approval).map_err(|error| error.to_string())?;
         // Chat services show a webhook's `text`. Nothing that a model or a customer wrote goes into it, as it is markup.
-        body["text"] = format!(
-            "goppi: write {} is {} and waits for a person",
-            approval.id,
-            approval.state.to_string().replace('_', " ")
-        )
+        body["text"] = match (&approval.input, approval.state.to_string().replace('_', " ")) {
+            (Some(_), _) => format!("goppi: request for input {} waits for a person", approval.id),
+            (None, state) => format!("goppi: write {} is {state} and waits for a person", approval.id),
+        }
         .into();
         let mut mask = Mask::new(&self.job.file.audit.mask);
         if mask.is_on() {
             body["said"] = Value::Null;
+            if approval.input.is_some() {
+                body["input"]["message"] = Value::Null;
+            }
             mask.apply(&mut body);
         }
         let telling = async {

@@ -98,6 +98,15 @@ pub enum Progress<'a> {
         /// The new words.
         text: &'a str,
     },
+    /// A tool says how far its call has come. Only with [`Options::follow`].
+    Tool {
+        /// The item.
+        item: &'a str,
+        /// The tool.
+        tool: &'a str,
+        /// What it says.
+        progress: &'a crate::mcp::Progress,
+    },
     /// A server has asked for input, and its call has to stay open until a person answers.
     Held {
         /// The item.

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     Counts, Error, Spending,
     store::{self, Log, Pause, Queue, StoreError, Taken},
+    view,
 };
 
 /// How soon a decision made by another process is noticed, and how often progress is told.
@@ -56,6 +57,7 @@ pub(super) async fn work(crew: &Arc<Crew>, mut queue: Queue, run: (RunId, &str))
     let (mut tasks, mut worked, mut failure) = (Tasks::new(), Worked::default(), None);
     let mut next_tally = Instant::now();
     while !session.stop.is_cancelled() {
+        crew.desk.raise_held(session);
         // Read before the store is, so that a decision made meanwhile is not missed.
         let (was_idle, is_asking) = (tasks.is_empty(), crew.desk.is_asking());
         let free = session.job.file.limits.concurrency().saturating_sub(tasks.len());
@@ -63,7 +65,8 @@ pub(super) async fn work(crew: &Arc<Crew>, mut queue: Queue, run: (RunId, &str))
         let looked = session.writer.run(false, move |log| {
             let look = look(log, queue, free, tally_of)?;
             let is_stalled = was_idle && look.taken.is_empty() && look.next_wake.is_none();
-            let stalled = if is_stalled { Some((log.has_waiting(&look.queue)?, log.is_sending()?)) } else { None };
+            let stalled =
+                if is_stalled { Some((log.has_waiting(&look.queue)?, log.awaits_send(&look.queue)?)) } else { None };
             Ok((look, stalled))
         });
         let (look, stalled) = match looked.await {
@@ -174,9 +177,9 @@ async fn drive(crew: &Crew, taken: Taken) -> Result<Option<bool>, Error> {
         }
         let parked = session.writer.run(false, move |log| {
             log.park(item, pause)?;
-            if pause == Pause::OnLedger(None) { log.awaited_by(item) } else { Ok(Vec::new()) }
+            if pause == Pause::OnLedger(None) { view::awaited_by(log, item) } else { Ok(Vec::new()) }
         });
-        for question in parked.await?.into_iter().map(|entry| entry.question) {
+        for question in parked.await?.into_iter().map(|approval| approval.id) {
             if session.options.wait && session.options.approver.is_none() {
                 session.options.tell(Progress::Waits { id: &question });
             }

@@ -1,6 +1,9 @@
 //! One sitting at a job: the real [`World`], made of the job's connections and a caller's options.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use goppi_core::{Delegation, Event, ItemId, Millis, State, Task, ToolFault, ToolReply, expr::Scope, ledger::Verdict};
 use tokio_util::sync::CancellationToken;
@@ -9,7 +12,8 @@ use super::{
     Options, Progress,
     asking::Conversation,
     connections::Connections,
-    driver::{Question, World},
+    driver::{Caller, Question, World},
+    hearing,
 };
 use crate::{
     Error, Line,
@@ -25,6 +29,8 @@ pub(super) struct Session {
     /// Cancelled by the caller, or by an error that the operator must act on.
     pub stop: CancellationToken,
     pub cut_off: CancellationToken,
+    /// The questions of open calls that have yet to be brought to people.
+    pub held: Arc<Mutex<Vec<String>>>,
 }
 
 impl std::ops::Deref for Session {
@@ -38,7 +44,13 @@ impl std::ops::Deref for Session {
 impl Session {
     pub fn new(connections: &Arc<Connections>, options: &Options) -> Self {
         let (connections, options) = (Arc::clone(connections), options.clone());
-        Self { stop: options.stop.child_token(), cut_off: CancellationToken::new(), connections, options }
+        Self {
+            stop: options.stop.child_token(),
+            cut_off: CancellationToken::new(),
+            held: Arc::default(),
+            connections,
+            options,
+        }
     }
 
     /// An item as the core knows it.
@@ -120,6 +132,13 @@ impl World for Session {
 
     fn telemetry(&self) -> Option<&crate::telemetry::Telemetry> {
         self.telemetry.as_ref()
+    }
+
+    async fn call_for(&self, request: Request<'_>, caller: Caller<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
+        match self.roster().aids(request.target) {
+            Some(_) => self.call(request).await,
+            None => hearing::call(self, request, caller).await,
+        }
     }
 
     fn observe(&self, task: &Task, state: &State, event: &Event) {

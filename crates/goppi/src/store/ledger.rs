@@ -42,9 +42,10 @@ impl Log<'_> {
         self.entries(sql, [])
     }
 
-    /// How many entries are proposed, and how many are in doubt.
+    /// How many entries are proposed or requests for input are open, and how many are in doubt.
     pub fn count_open(&self) -> Result<(u64, u64)> {
-        let sql = "SELECT total(iif(status = 'proposed', count, 0)), total(iif(status = 'in_doubt', count, 0)) FROM open_writes";
+        let sql = "SELECT total(iif(status = 'proposed', count, 0)) + (SELECT count(*) FROM questions WHERE response IS NULL),
+                          total(iif(status = 'in_doubt', count, 0)) FROM open_writes";
         Ok(self
             .one(sql, [], |row| Ok((row.get::<_, f64>(0)? as u64, row.get::<_, f64>(1)? as u64)))?
             .unwrap_or_default())
@@ -57,17 +58,14 @@ impl Log<'_> {
         self.entries(sql, [root])
     }
 
-    /// Whether some driver has a write in flight.
-    pub fn is_sending(&self) -> Result<bool> {
-        let sql = "SELECT 1 FROM writes WHERE status IN ('proposed', 'in_doubt', 'sending') AND status = 'sending'";
-        Ok(self.one(sql, [], |_| Ok(()))?.is_some())
-    }
-
     pub fn was_notified(&self, question: &str) -> Result<bool> {
-        Ok(self.one("SELECT 1 FROM writes WHERE question = ?1 AND notified = ?1", [question], |_| Ok(()))?.is_some())
+        let sql = "SELECT 1 FROM writes WHERE question = ?1 AND notified = ?1
+                   UNION ALL SELECT 1 FROM questions WHERE id = ?1 AND notified";
+        Ok(self.one(sql, [question], |_| Ok(()))?.is_some())
     }
 
     pub fn mark_notified(&self, question: &str) -> Result<()> {
+        self.execute("UPDATE questions SET notified = 1 WHERE id = ?", [question])?;
         self.execute("UPDATE writes SET notified = ?1 WHERE question = ?1", [question]).map(drop)
     }
 
@@ -154,12 +152,13 @@ impl Log<'_> {
         let values = [&key.target.server, &key.target.tool, &key.value];
         let roots: Vec<ItemId> =
             self.all("SELECT root FROM waits WHERE server = ? AND tool = ? AND key = ?", values, |row| row.get(0))?;
-        for root in roots {
-            self.execute("DELETE FROM waits WHERE root = ?", [root])?;
-            let sql = "UPDATE items SET wake_at = 0, status = iif(status = 'waiting', 'pending', status)
-                       WHERE id = ? AND status NOT IN ('completed', 'failed')";
-            self.execute(sql, [root])?;
-        }
-        Ok(())
+        roots.into_iter().try_for_each(|root| self.wake_item(root))
+    }
+
+    pub(super) fn wake_item(&self, root: ItemId) -> Result<()> {
+        self.execute("DELETE FROM waits WHERE root = ?", [root])?;
+        let sql = "UPDATE items SET wake_at = 0, status = iif(status = 'waiting', 'pending', status)
+                   WHERE id = ? AND status NOT IN ('completed', 'failed')";
+        self.execute(sql, [root]).map(drop)
     }
 }

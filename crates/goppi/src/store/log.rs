@@ -196,6 +196,9 @@ impl<'c> Log<'c> {
     }
 
     fn insert(&mut self, item: &mut ItemRow, record: Record) -> Result<()> {
+        if record.ends_calls() {
+            self.abandon_questions(item.id)?;
+        }
         let link = Link { at: record.at, run: &item.run_name, item: &item.name, body: &record.body };
         let head = self.head.map_or_else(|| self.read_head(), Ok)?.then(&link);
         self.head = Some(head);
@@ -203,7 +206,9 @@ impl<'c> Log<'c> {
         self.execute("INSERT INTO events (id, item, at, hash, body) VALUES (?, ?, ?, ?, ?)", values)?;
         item.seq += i64::from(record.is_sequenced());
         match record.effect {
-            Effect::None => {}
+            Effect::None | Effect::GaveUp => {}
+            Effect::Asked(inquiry) => self.add_question(item.id, &inquiry, head.stamp(record.at))?,
+            Effect::Answered(response) => self.close_question(&response)?,
             Effect::Used(tool, ms) => self.note_call(item, Kind::Tool, &tool, ms, Some(0.0)),
             Effect::Spent { model, usage, cost, ms, throttled_ms } => {
                 self.note_call(item, Kind::Model, &model, ms, cost);

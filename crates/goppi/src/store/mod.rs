@@ -10,6 +10,7 @@ mod ledger;
 mod log;
 mod plan;
 mod presence;
+mod questions;
 mod queue;
 mod record;
 mod rekey;
@@ -32,6 +33,7 @@ pub(crate) use self::{
     log::{ItemRow, Log, Stored},
     plan::{Import, Mark, Planned},
     presence::{Driver, RunLock},
+    questions::Question,
     queue::{Pause, Queue, Taken},
     record::{Commit, Record},
     results::Listed,

@@ -92,6 +92,7 @@ impl Log<'_> {
         for entry in self.entries(sql, [driver])? {
             self.append(entry.id.item, &[entry.interrupted()])?;
         }
+        self.withdraw_held(driver)?;
         self.abandon_holds(driver)?;
         // The next run finds the items of the driver's own run by itself; others were woken, and must be again.
         let sql = "UPDATE items INDEXED BY items_running

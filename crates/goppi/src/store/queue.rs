@@ -194,10 +194,20 @@ impl Log<'_> {
         self.one(&sql, params![self.driver, queue.takes_strays, queue.focus], |row| row.get(0))
     }
 
-    /// Whether an item that this driver parked still waits on the ledger.
+    /// Whether an item that this driver parked still waits on the ledger, or for input.
     pub fn has_waiting(&self, queue: &Queue) -> Result<bool> {
-        let sql = "SELECT 1 FROM waits CROSS JOIN items ON items.id = waits.root
+        let sql = "SELECT 1 FROM (SELECT root FROM waits UNION ALL SELECT root FROM questions WHERE response IS NULL) AS waits
+                   CROSS JOIN items ON items.id = waits.root
                    WHERE status = 'waiting' AND driver IS ? AND id = coalesce(?, id)";
+        Ok(self.one(sql, [self.driver, queue.focus], |_| Ok(()))?.is_some())
+    }
+
+    /// Whether such an item waits on a write that some driver has in flight.
+    pub fn awaits_send(&self, queue: &Queue) -> Result<bool> {
+        let sql =
+            "SELECT 1 FROM writes CROSS JOIN waits USING (server, tool, key) CROSS JOIN items ON items.id = waits.root
+                   WHERE writes.status IN ('proposed', 'in_doubt', 'sending') AND writes.status = 'sending'
+                   AND items.driver IS ? AND items.id = coalesce(?, items.id)";
         Ok(self.one(sql, [self.driver, queue.focus], |_| Ok(()))?.is_some())
     }
 

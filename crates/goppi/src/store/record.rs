@@ -1,7 +1,7 @@
 //! Events made ready for the store, so that its one thread spends no time encoding them.
 
 use goppi_core::{
-    Ending, Event, ItemId, Millis, Outcome, Reply, Returned, Shortening, State, Usage,
+    Ending, Event, Inquiry, Response, ItemId, Millis, Outcome, Reply, Returned, Shortening, State, Usage,
     ledger::{Change, Consult, WriteId},
 };
 
@@ -27,6 +27,10 @@ pub(super) enum Effect {
     /// A call reached this tool, and took this long.
     Used(String, Millis),
     Write(WriteId, Box<Change>),
+    Asked(Box<Inquiry>),
+    Answered(Box<Response>),
+    /// The item has left its context's calls behind, and is not finished.
+    GaveUp,
     Finished(Ending),
     Reopened,
     UndoRequested,
@@ -56,6 +60,10 @@ impl Record {
             Event::Finished(ending) => Effect::Finished(ending.clone()),
             Event::Reopened(_) | Event::Told { .. } => Effect::Reopened,
             Event::Undoing { by: Some(_), .. } => Effect::UndoRequested,
+            Event::Undoing { by: None, .. } => Effect::GaveUp,
+            Event::AttemptEnded { ending, .. } if !ending.reason.is_transient() => Effect::GaveUp,
+            Event::Asked(inquiry) => Effect::Asked(inquiry.clone()),
+            Event::Answered(response) => Effect::Answered(response.clone()),
             Event::Replied { reply, ms, throttled_ms } => Effect::spent(reply, *ms, *throttled_ms),
             Event::Shortened(Shortening::Summary { reply, ms }) => Effect::spent(reply, *ms, 0),
             _ => Effect::None,
@@ -63,10 +71,18 @@ impl Record {
         Ok(Self { at, body: serde_json::to_string(event)?, effect, needs_sync: event.needs_sync() })
     }
 
+    /// Whether the calls that were open before it will never go on.
+    pub(super) fn ends_calls(&self) -> bool {
+        match &self.effect {
+            Effect::Finished(ending) => !ending.reason.is_completion(),
+            effect => matches!(effect, Effect::GaveUp | Effect::Reopened | Effect::UndoRequested),
+        }
+    }
+
     /// Whether it counts in its item's sequence. The ledger guards a write's changes by itself, which lets a person
-    /// decide on one while its item is being driven.
+    /// decide on one while its item is being driven. The same goes for a request for input.
     pub(super) fn is_sequenced(&self) -> bool {
-        !matches!(self.effect, Effect::Write(..))
+        !matches!(self.effect, Effect::Write(..) | Effect::Asked(_) | Effect::Answered(_))
     }
 }
 

@@ -1,4 +1,4 @@
--- Format 1. `events` is the record; `items`, `tallies`, `writes`, `totals` and `waits` are kept in step with it.
+-- Format 1. `events` is the record; `items`, `tallies`, `writes`, `totals`, `waits` and `questions` are kept in step with it.
 
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -146,6 +146,21 @@ CREATE TABLE totals (
 
 CREATE TABLE waits (server TEXT, tool TEXT, key TEXT, root INTEGER, PRIMARY KEY (server, tool, key, root)) WITHOUT ROWID;
 CREATE INDEX waits_by_root ON waits (root);
+
+-- The servers' requests for input.
+CREATE TABLE questions (
+    id       TEXT NOT NULL,
+    item     INTEGER NOT NULL,
+    root     INTEGER NOT NULL,
+    since    INTEGER NOT NULL,
+    holder   INTEGER, -- the driver that keeps its call open, if one has to
+    notified INTEGER NOT NULL DEFAULT 0,
+    inquiry  TEXT NOT NULL,
+    response TEXT
+);
+CREATE INDEX questions_by_id ON questions (id);
+CREATE INDEX questions_by_item ON questions (item);
+CREATE INDEX questions_by_root ON questions (root);
 
 -- What the keys and amounts in `writes` were rendered with.
 CREATE TABLE rules (server TEXT, tool TEXT, fingerprint TEXT NOT NULL, PRIMARY KEY (server, tool)) WITHOUT ROWID;

@@ -27,7 +27,7 @@ pub use self::{
 };
 use crate::{
     Error, Job,
-    mcp::{CallError, Host, RemoteTool, Server, ToolCall, ToolOutput},
+    mcp::{Asking, CallError, Host, Pausing, RemoteTool, Server, ToolCall, ToolOutput},
     store::state_dir,
 };
 
@@ -123,6 +123,16 @@ impl Toolbox {
 
     /// Makes the call, once. An error means that it never left, and that the operator must act.
     pub async fn call(&self, request: Request<'_>) -> Result<Result<ToolReply, ToolFault>, Error> {
+        self.call_asking(request, Asking::default(), Pausing::default()).await
+    }
+
+    /// As [`call`](Self::call), with someone to hear the server.
+    pub async fn call_asking(
+        &self,
+        request: Request<'_>,
+        asking: Asking<'_>,
+        pausing: Pausing<'_>,
+    ) -> Result<Result<ToolReply, ToolFault>, Error> {
         let Request { target, args, timeout, is_write } = request;
         let Some(server) = self.servers.get(&target.server) else {
             return Ok(match self.functions.get(&target.tool).filter(|_| target.server == FUNCTIONS) {
@@ -132,7 +142,10 @@ impl Toolbox {
                 None => Err(ToolFault::NotSent(format!("the job no longer has {target}"))),
             });
         };
-        reply_of(server.call(ToolCall { tool: &target.tool, args, timeout, is_write }).await, request)
+        reply_of(
+            server.call_pausing(ToolCall { tool: &target.tool, args, timeout, is_write }, asking, pausing).await,
+            request,
+        )
     }
 
     pub async fn close(&self) {

@@ -1,7 +1,7 @@
-//! The writes that wait for a person, with what a person needs in order to decide.
+//! The writes and requests for input that wait for a person, with what a person needs in order to decide.
 
 use goppi_core::{
-    Args, ItemId,
+    Args, InputAnswer, InputRequest, ItemId,
     ledger::{Decision, Entry, Refusal, Status},
 };
 use serde::Serialize;
@@ -10,10 +10,12 @@ use serde_json::Value;
 use super::{line::loosely, time};
 use crate::{
     Error, Job,
-    store::{ItemRow, Log, StoreError},
+    store::{ItemRow, Log, Question, StoreError},
 };
 
-/// A write that waits for a person.
+const SEE_LIST: &str = "`goppi approvals` lists what is open now";
+
+/// A write, or a server's request for input, that waits for a person.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Approval {
     /// What to call it when deciding. It names this question about these arguments, and no later one.
@@ -42,6 +44,9 @@ pub struct Approval {
     pub since: String,
     /// What was already sent under its key, or by its item.
     pub earlier: Vec<Write>,
+    /// What the server asks, if that is what waits. [`Decision::Input`] answers it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<InputRequest>,
 }
 
 /// A write in the ledger.
@@ -95,6 +100,7 @@ pub(super) fn of(log: &Log<'_>, entry: &Entry) -> Result<Approval, StoreError> {
         why: entry.why(),
         said: Some(entry.draft.said.clone()).filter(|said| !said.trim().is_empty()),
         earlier: earlier.iter().map(write).collect(),
+        input: None,
         item,
         run,
         tool,
@@ -107,29 +113,84 @@ pub(super) fn of(log: &Log<'_>, entry: &Entry) -> Result<Approval, StoreError> {
 
 /// What an item waits for.
 pub(crate) fn awaited_by(log: &Log<'_>, root: ItemId) -> Result<Vec<Approval>, StoreError> {
-    log.awaited_by(root)?.iter().map(|entry| of(log, entry)).collect()
+    listed(log, &log.awaited_by(root)?, log.open_questions_of(root)?)
+}
+
+pub(super) fn listed(log: &Log<'_>, writes: &[Entry], questions: Vec<Question>) -> Result<Vec<Approval>, StoreError> {
+    let asked = questions.into_iter().map(|question| of_question(log, question));
+    writes.iter().map(|entry| of(log, entry)).chain(asked).collect()
+}
+
+fn of_question(log: &Log<'_>, Question { id, root, since, inquiry, .. }: Question) -> Result<Approval, StoreError> {
+    let item = log.item(root)?;
+    let why = match (inquiry.request.ambiguous, inquiry.slot) {
+        (true, _) => "the server asks for input, and does not say whether for this call or another in flight",
+        (false, None) => "the server asks for input, and the call stays open until it is answered",
+        (false, Some(_)) => "the server asks for input",
+    };
+    Ok(Approval {
+        id,
+        item: item.name,
+        run: item.run_name,
+        server: inquiry.call.target.server,
+        tool: inquiry.call.target.tool,
+        args: inquiry.call.args,
+        state: Status::Proposed,
+        undo: false,
+        key: None,
+        why: why.into(),
+        said: None,
+        since: time(since),
+        earlier: Vec::new(),
+        input: Some(inquiry.request),
+    })
+}
+
+fn answer(log: &mut Log<'_>, question: Question, decision: Decision, by: &str) -> Result<Approval, Error> {
+    let Question { id, inquiry, .. } = &question;
+    let refuse = |fault: &str, hint: &str| Error::request(format!("request for input {id}: {fault}"), hint);
+    if let Some(response) = &question.response {
+        let how = response.by.as_ref().map_or_else(|| response.why.clone(), |by| format!("{by} has answered it"));
+        return Err(refuse(&format!("it is no longer open: {how}"), SEE_LIST));
+    }
+    let usage = format!("use `goppi approve {id} --input JSON` or `goppi deny {id}`; `goppi approvals` shows the form");
+    let accept = |given| {
+        inquiry.request.accept(given).map_err(|fault| refuse(&format!("the input does not fit: {fault}"), &usage))
+    };
+    let event = match decision {
+        Decision::Approve => inquiry.close(id, accept(Args::new().into())?, Some(by), ""),
+        Decision::Input(given) => inquiry.close(id, accept(given)?, Some(by), ""),
+        Decision::Deny(reason) => inquiry.close(id, InputAnswer::Decline, Some(by), &reason),
+        Decision::Done(_) | Decision::NotDone => return Err(refuse("it is no write in doubt", &usage)),
+    };
+    log.append(question.item, &[event])?;
+    Ok(of_question(log, question)?)
 }
 
 /// The question with this name, if it is still open.
 pub(crate) fn open_approval(log: &Log<'_>, id: &str) -> Result<Option<Approval>, StoreError> {
     let entry = log.entry_by_question(id)?.filter(|entry| matches!(entry.status, Status::Proposed | Status::InDoubt));
-    entry.map(|entry| of(log, &entry)).transpose()
+    let question = log.question(id)?.filter(|question| question.response.is_none());
+    Ok(listed(log, entry.as_slice(), question.into_iter().collect())?.pop())
 }
 
 /// Records a decision, and gives the question as it stood. A refusal changes nothing.
 pub(crate) fn decide(log: &mut Log<'_>, id: &str, decision: Decision, by: &str) -> Result<Approval, Error> {
-    let see_list = "`goppi approvals` lists what is open now";
-    let entry = log.entry_by_question(&id.trim().to_ascii_lowercase())?.ok_or_else(|| {
+    let name = id.trim().to_ascii_lowercase();
+    if let Some(question) = log.question(&name)? {
+        return answer(log, question, decision, by);
+    }
+    let entry = log.entry_by_question(&name)?.ok_or_else(|| {
         Error::request(
             format!("no write has the id {id:?}; if one did, things have changed and it has a new id"),
-            see_list,
+            SEE_LIST,
         )
     })?;
     let events = entry.decide(decision, by).map_err(|refusal| {
         let hint = match refusal {
             Refusal::NeedsApproval => format!("use `goppi approve {id}` or `goppi deny {id}`"),
             Refusal::NeedsResolving => format!("use `goppi resolve {id} --done` or `--not-done`"),
-            Refusal::Closed { .. } => see_list.to_owned(),
+            Refusal::Closed { .. } => SEE_LIST.to_owned(),
         };
         Error::request(format!("write {id}: {refusal}"), hint)
     })?;

@@ -1,8 +1,9 @@
 //! One event, told so that it stands on its own. `show`, `audit` and `run -v` all print these.
 
 use goppi_core::{
-    Ending, Event, Millis, Outcome, Reopening, Reply, Returned, Shortening, State, Usage, digest_json,
-    ledger::{Change, Draft},
+    Ending, Event, InputAnswer, Millis, Outcome, Reopening, Reply, Response, Returned, Shortening, State, Usage,
+    digest_json,
+    ledger::{Change, Draft, Invocation},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -124,14 +125,19 @@ impl Line {
             Event::Lost { call, message, ms } => {
                 Self { event: "tool_lost", detail: said(message), ms: Some(*ms), ..of_call(line, *call) }
             }
+            Event::Asked(inquiry) => Self {
+                event: "input_requested",
+                detail: said(&inquiry.request.message),
+                ..line.of_invocation(&inquiry.call)
+            },
+            Event::Answered(response) => line.response(response),
             Event::Write {
                 change: change @ (Change::Proposed { draft, .. } | Change::Intent { draft, .. }), ..
             } => line.of_write(draft).change(change),
             Event::Write { id, change } if id.undo && draft.is_none() => line.change(change),
             Event::Write { id, change } => of_call(line, id.call).change(change),
             Event::Rehearsed { call, would } => {
-                let line = line.of_call(&call.target.tool, Value::Object(call.args.clone()));
-                Self { event: "write_rehearsed", detail: said(would), ..line }
+                Self { event: "write_rehearsed", detail: said(would), ..line.of_invocation(call) }
             }
             Event::AttemptEnded { ending, .. } => line.ending("attempt_ended", ending),
             Event::Undoing { ending, by } => Self { person: by.clone(), ..line.ending("undoing", ending) },
@@ -154,6 +160,25 @@ impl Line {
 
     fn of_write(self, draft: &Draft) -> Self {
         self.of_call(&draft.name, Value::Object(draft.call.args.clone()))
+    }
+
+    fn of_invocation(self, call: &Invocation) -> Self {
+        self.of_call(&call.target.tool, Value::Object(call.args.clone()))
+    }
+
+    fn response(self, response: &Response) -> Self {
+        let (event, result) = match &response.answer {
+            InputAnswer::Accept(fields) => ("input_given", Some(fields.clone())),
+            InputAnswer::Decline => ("input_declined", None),
+            InputAnswer::Cancel => ("input_withdrawn", None),
+        };
+        Self {
+            event,
+            result,
+            person: response.by.clone(),
+            detail: said(&response.why),
+            ..self.of_invocation(&response.call)
+        }
     }
 
     fn ending(self, event: &'static str, ending: &Ending) -> Self {
@@ -218,6 +243,7 @@ impl Line {
                 let detail = doubt.as_ref().map(|doubt| format!("sent again, which its rule makes safe: {doubt}"));
                 Self { event: "write_intent", rule: Some(permit.to_string()), detail, ..line }
             }
+            Change::Suspended => Self { event: "write_suspended", ..line },
             Change::NotSent { why } => Self { event: "write_not_sent", detail: said(why), ..line },
             Change::Done { text, .. } => Self { event: "write_done", result: Some(loosely(text)), ..line },
             Change::Failed { text } => Self { event: "write_failed", result: Some(loosely(text)), ..line },

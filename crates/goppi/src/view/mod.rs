@@ -82,9 +82,9 @@ impl Records {
         self.read(|log| Ok(story(log, find_item(log, run, id)?)?))
     }
 
-    /// The writes that wait for a person, oldest first, whichever run they are of.
+    /// The writes and requests for input that wait for a person, oldest first, whichever run they are of.
     pub fn approvals(&mut self) -> Result<Vec<Approval>, Error> {
-        self.read(|log| log.open_entries()?.iter().map(|entry| Ok(approval::of(log, entry)?)).collect())
+        self.read(|log| Ok(approval::listed(log, &log.open_entries()?, log.open_questions()?)?))
     }
 
     /// Records the decision of the person `by` on each of these [`Approval::id`]s, or on none if any is not open to it.

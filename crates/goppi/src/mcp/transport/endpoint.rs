@@ -104,6 +104,9 @@ impl Endpoint {
                 }
                 continue;
             }
+            if status == StatusCode::TOO_MANY_REQUESTS {
+                crate::http::retry_after(response.headers()).inspect(|wait| self.inbox.throttle(*wait));
+            }
             self.site.account.iter().for_each(|account| account.note_accepted());
             let may_follow = self.inbox.is_greeting() && status.is_redirection() && redirects < MAX_REDIRECTS;
             match may_follow.then(|| response.headers().get(LOCATION)?.to_str().ok()).flatten() {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use reqwest::header::HeaderMap;
 use rmcp::ServiceError;
 use rmcp::model::{
@@ -19,12 +20,16 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::ticket::{Event, Stopwatch, Ticket};
+use super::ticket::{Consent, Event, Ticket};
+use crate::mcp::input::{read_request, spell};
 use crate::mcp::secrets::Secrets;
 use crate::mcp::{Asking, CallError, InputAnswer, InputRequest, lock};
 
 /// The shortest sleep of a deadline that stands still.
 const PAUSED_TICK: Duration = Duration::from_millis(20);
+
+/// No `Retry-After` holds calls back for longer than this.
+const LONGEST_THROTTLE: Duration = Duration::from_secs(120);
 
 /// What rmcp reads. `None` is the end of the link.
 pub type Messages = mpsc::UnboundedReceiver<Option<ServerJsonRpcMessage>>;
@@ -63,8 +68,6 @@ pub struct Inbox {
     messages: mpsc::UnboundedSender<Option<ServerJsonRpcMessage>>,
     runtime: tokio::runtime::Handle,
     traffic: Mutex<Traffic>,
-    /// The time spent on questions that may belong to any call.
-    paused: Stopwatch,
     greeting: AtomicBool,
     refused_post: AtomicBool,
     retired: AtomicBool,
@@ -77,6 +80,7 @@ struct Traffic {
     last_heard: Instant,
     /// The server must be heard from before it is given another call.
     suspect: bool,
+    throttled_until: Option<Instant>,
 }
 
 impl Inbox {
@@ -94,8 +98,8 @@ impl Inbox {
                 open: BTreeMap::new(),
                 last_heard: Instant::now(),
                 suspect: false,
+                throttled_until: None,
             }),
-            paused: Stopwatch::default(),
             greeting: AtomicBool::new(true),
             refused_post: AtomicBool::new(false),
             retired: AtomicBool::new(false),
@@ -179,13 +183,10 @@ impl Inbox {
 
     /// Completes when the server has had `timeout`, not counting the time that people took to answer it.
     pub async fn deadline(&self, ticket: &Ticket, timeout: Duration) {
-        let paused_before = self.paused.total();
         let mut left = timeout;
         while !left.is_zero() {
             tokio::time::sleep(left.max(PAUSED_TICK)).await;
-            let passed = ticket.issued.elapsed();
-            let paused = ticket.paused.total() + self.paused.total().saturating_sub(paused_before);
-            left = timeout.saturating_sub(passed.saturating_sub(paused));
+            left = timeout.saturating_sub(ticket.issued.elapsed().saturating_sub(ticket.paused.total()));
         }
     }
 
@@ -252,19 +253,33 @@ impl Inbox {
     /// Puts an older server's question to the caller that it is for, until the server has `withdrawn` it.
     pub async fn ask(&self, mut params: Value, origin: Option<Arc<Ticket>>, withdrawn: &CancellationToken) -> Value {
         self.secrets.hide_in_json(&mut params);
-        let (ticket, ambiguous) = origin.map(|ticket| (Some(ticket), false)).unwrap_or_else(|| {
-            let open = &lock(&self.traffic).open;
-            (open.values().find(|ticket| ticket.takes_questions).cloned(), open.len() > 1)
-        });
-        let answer = async {
-            let ticket = ticket?;
-            let _lap = if ambiguous { self.paused.lap() } else { ticket.paused.lap() };
-            let (back, answer) = oneshot::channel();
-            ticket.events.as_ref()?.send(Event::Question(InputRequest::read(params, ambiguous), back)).await.ok()?;
-            let lasts = if ambiguous { &self.ended } else { &ticket.done };
-            lasts.run_until_cancelled(answer.await.ok()?).await
+        let mut candidates: Vec<_> =
+            origin.map_or_else(|| lock(&self.traffic).open.values().cloned().collect(), |ticket| vec![ticket]);
+        let request = read_request(params, candidates.len() > 1);
+        // Servers tend to ask in the order of the calls, and once for each.
+        candidates.sort_by_key(|ticket| ticket.has_asked.load(Relaxed));
+        let ends = candidates.iter().map(|ticket| ticket.done.clone()).collect();
+        let consent = Arc::new(Consent { given: OnceLock::new(), candidates: ends });
+        candidates.iter().for_each(|ticket| lock(&ticket.questions).push(consent.clone()));
+        let _laps: Vec<_> = candidates.iter().map(|ticket| ticket.paused.lap()).collect();
+        let answer = tokio::select! {
+            answer = put(&request, &candidates) => answer,
+            _ = join_all(consent.candidates.iter().map(CancellationToken::cancelled)) => InputAnswer::Cancel,
+            () = withdrawn.cancelled() => InputAnswer::Cancel,
+            () = self.ended.cancelled() => InputAnswer::Cancel,
         };
-        withdrawn.run_until_cancelled(answer).await.flatten().unwrap_or_else(|| InputAnswer::Cancel.into_result(None))
+        let _ = consent.given.set(matches!(answer, InputAnswer::Accept(_)));
+        spell(answer, &request)
+    }
+
+    /// Holds further calls back for as long as a 429 asks, within reason.
+    pub(super) fn throttle(&self, wait: Duration) {
+        let mut traffic = lock(&self.traffic);
+        traffic.throttled_until = traffic.throttled_until.max(Some(Instant::now() + wait.min(LONGEST_THROTTLE)));
+    }
+
+    pub fn throttled_until(&self) -> Option<Instant> {
+        lock(&self.traffic).throttled_until.filter(|time| *time > Instant::now())
     }
 
     /// Why a request has no answer, and whether it can have arrived.
@@ -290,6 +305,20 @@ impl Inbox {
             }
         }
     }
+}
+
+/// Puts a question to the first of these requests' callers who takes it.
+async fn put(request: &InputRequest, candidates: &[Arc<Ticket>]) -> InputAnswer {
+    for ticket in candidates.iter().filter(|ticket| ticket.takes_questions) {
+        let Some(events) = &ticket.events else { continue };
+        let (back, answer) = oneshot::channel();
+        ticket.has_asked.store(true, Relaxed);
+        let _ = events.send(Event::Question(request.clone(), back)).await;
+        if let Ok(answer) = answer.await {
+            return answer.await;
+        }
+    }
+    InputAnswer::Cancel
 }
 
 /// The transport's own account of a failed handshake, if it was the transport that failed.

@@ -1,16 +1,15 @@
 //! What a caller and a transport know in common about one request.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock, atomic::AtomicBool};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use reqwest::header::HeaderMap;
-use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::mcp::{Asking, InputRequest, Progress, lock};
+use crate::mcp::{Asking, InputAnswer, InputRequest, Progress, lock};
 
 /// More events than this wait only when a server floods us with progress.
 const EVENT_BACKLOG: usize = 256;
@@ -19,7 +18,7 @@ const EVENT_BACKLOG: usize = 256;
 pub enum Event {
     Progress(Progress),
     /// The caller sends back a future that gives the answer.
-    Question(InputRequest, oneshot::Sender<BoxFuture<'static, Value>>),
+    Question(InputRequest, oneshot::Sender<BoxFuture<'static, InputAnswer>>),
 }
 
 #[derive(PartialEq)]
@@ -27,6 +26,14 @@ enum Stage {
     Queued,
     Sent,
     Withdrawn,
+}
+
+/// An older server's question, as the requests that it may be for know it.
+pub(super) struct Consent {
+    /// Whether it was accepted, once it is closed.
+    pub given: OnceLock<bool>,
+    /// The `done` of each of those requests.
+    pub candidates: Vec<CancellationToken>,
 }
 
 pub struct Ticket {
@@ -40,6 +47,9 @@ pub struct Ticket {
     pub(super) paused: Stopwatch,
     /// Cancelled when the caller no longer waits.
     pub(super) done: CancellationToken,
+    /// Whether its caller has been given a question.
+    pub(super) has_asked: AtomicBool,
+    pub(super) questions: Mutex<Vec<Arc<Consent>>>,
     stage: Mutex<Stage>,
 }
 
@@ -56,9 +66,21 @@ impl Ticket {
             events,
             paused: Stopwatch::default(),
             done: CancellationToken::new(),
+            has_asked: AtomicBool::new(false),
+            questions: Mutex::default(),
             stage: Mutex::new(Stage::Queued),
         };
         (ticket, receiver)
+    }
+
+    /// Asked when its answer comes: whether that may be the answer to a refusal. While a question is open, a request
+    /// that is answered did not ask it, unless no other is left that could have.
+    pub fn lacks_consent(&self) -> bool {
+        self.done.cancel();
+        lock(&self.questions).iter().any(|question| match question.given.get() {
+            Some(given) => !given,
+            None => question.candidates.iter().all(CancellationToken::is_cancelled),
+        })
     }
 
     /// Takes the request back if it has not left. True proves that it never did and never will.

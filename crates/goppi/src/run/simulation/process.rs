@@ -142,7 +142,7 @@ impl<'s, S: Scene> Process<'s, S> {
         let mut scene = self.scene();
         let (is_waiting, is_sending) = scene
             .stage()
-            .write(Some(self.driver), |log| Ok::<_, Error>((log.has_waiting(queue)?, log.is_sending()?)))?;
+            .write(Some(self.driver), |log| Ok::<_, Error>((log.has_waiting(queue)?, log.awaits_send(queue)?)))?;
         let is_patient = (is_waiting && is_sending) || scene.stall(self.driver);
         Ok(is_waiting && is_patient)
     }
