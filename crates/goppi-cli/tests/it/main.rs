@@ -4,12 +4,16 @@
 
 mod agent_loop;
 mod agent_skills;
+mod agent_server;
 mod approvals;
 mod audit;
 mod bad_input;
 mod by_hand;
 mod context_window;
 mod deferred_tools;
+mod chat;
+#[cfg(unix)]
+mod chat_terminal;
 mod doubt;
 mod evaluation;
 mod export;
@@ -19,6 +23,7 @@ mod item_files;
 mod items;
 mod money_cap;
 mod outage_or_item;
+mod questions;
 mod real_tools;
 mod refunds;
 mod replay;

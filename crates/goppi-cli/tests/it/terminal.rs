@@ -13,7 +13,7 @@ use crate::{
     support::{GOPPI, Gate, Job, assert_has, wait_until},
 };
 
-struct Terminal {
+pub struct Terminal {
     child: Box<dyn Child + Send + Sync>,
     keyboard: Box<dyn Write + Send>,
     /// What was shown since the last thing that was waited for.
@@ -23,8 +23,14 @@ struct Terminal {
 
 impl Terminal {
     fn run(job: &Job) -> Self {
+        Self::start(job, "run")
+    }
+
+    /// Starts `goppi LINE`.
+    pub fn start(job: &Job, line: &str) -> Self {
         let pair = native_pty_system().openpty(PtySize { rows: 40, cols: 160, ..PtySize::default() }).unwrap();
-        let mut command = CommandBuilder::from_argv(vec![GOPPI.into(), "run".into()]);
+        let mut command =
+            CommandBuilder::from_argv([GOPPI].into_iter().chain(line.split(' ')).map(Into::into).collect());
         command.cwd(job.dir());
         command.env_clear();
         command.env("TERM", "xterm");
@@ -43,26 +49,26 @@ impl Terminal {
 
     /// Waits for `text`, and gives all that was shown up to it.
     #[track_caller]
-    fn shows(&self, text: &str) -> String {
+    pub fn shows(&self, text: &str) -> String {
         let find = || self.unread.lock().unwrap().windows(text.len()).position(|it| it == text.as_bytes());
         wait_until(&format!("the terminal shows {text:?}"), || find().is_some());
         let end = find().unwrap() + text.len();
         String::from_utf8_lossy(self.unread.lock().unwrap().drain(..end).as_slice()).into_owned()
     }
 
-    fn types(&mut self, keys: &str) {
+    pub fn types(&mut self, keys: &str) {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
     }
 
     #[track_caller]
-    fn answers(&mut self, question: &str, line: &str) -> String {
+    pub fn answers(&mut self, question: &str, line: &str) -> String {
         let shown = self.shows(question);
         self.types(&format!("{line}\r"));
         shown
     }
 
     #[track_caller]
-    fn exits(mut self, code: u32) {
+    pub fn exits(mut self, code: u32) {
         wait_until("the run ends", || self.child.try_wait().unwrap().is_some());
         assert_eq!(self.child.wait().unwrap().exit_code(), code);
     }

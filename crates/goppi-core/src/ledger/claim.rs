@@ -89,7 +89,7 @@ impl<'a> Desk<'a> {
         if let Some(undoing) = rivals.iter().find_map(|rival| self.see_undo_through(rival)) {
             return undoing;
         }
-        if let Some(busy) = rivals.iter().find(|rival| rival.status == Status::Sending) {
+        if let Some(busy) = rivals.iter().find(|rival| matches!(rival.status, Status::Sending | Status::Suspended)) {
             return Verdict::wait(busy, None);
         }
         if let Some(same) = made.iter().find(|entry| claim.is_like(entry)) {

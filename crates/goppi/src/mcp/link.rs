@@ -27,6 +27,7 @@ use super::{Asking, CallError, lock};
 const IDLE: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(4);
+const REFUSAL_HOLDS: Duration = Duration::from_secs(30);
 const MAX_PAGES: usize = 1000;
 /// The least time between two readings of a list that keeps changing.
 const RELIST_PAUSE: Duration = Duration::from_millis(250);
@@ -40,6 +41,7 @@ pub(super) struct Request<'a> {
     pub method: &'static str,
     pub timeout: Duration,
     pub headers: HeaderMap,
+    pub is_write: bool,
     pub asking: Asking<'a>,
     /// Whether a question of the server's that may have been for this request went without consent.
     pub was_refused: AtomicBool,
@@ -51,6 +53,7 @@ impl Request<'_> {
             method,
             timeout,
             headers: HeaderMap::new(),
+            is_write: false,
             asking: Asking::default(),
             was_refused: AtomicBool::new(false),
         }
@@ -66,6 +69,8 @@ pub(super) struct Link {
     is_modern: bool,
     served: AtomicBool,
     ignores_pings: AtomicBool,
+    /// When a write was last refused its credentials, and how.
+    refusal: Mutex<Option<(Instant, CallError)>>,
 }
 
 impl Link {
@@ -76,8 +81,8 @@ impl Link {
         let is_modern = info.as_ref().is_some_and(|info| !info.protocol_version.has_initialize());
         let capabilities = info.map(|info| info.capabilities.clone()).unwrap_or_default();
         inbox.end_greeting();
-        let (served, ignores_pings) = Default::default();
-        let link = Self { service, inbox, carrier, capabilities, is_modern, served, ignores_pings };
+        let (served, ignores_pings, refusal) = Default::default();
+        let link = Self { service, inbox, carrier, capabilities, is_modern, served, ignores_pings, refusal };
         if !is_modern {
             link.carrier.listen(link.announces_changes());
         }
@@ -206,6 +211,9 @@ impl Link {
         if let Some(context) = crate::telemetry::trace_context() {
             params["_meta"] = context;
         }
+        if let Some((_, refusal)) = lock(&self.refusal).as_ref().filter(|(when, _)| when.elapsed() < REFUSAL_HOLDS) {
+            return Err(refusal.clone());
+        }
         let (ticket, mut events) = self.inbox.issue(request.headers.clone(), request.asking);
         let mut pending = Pending { inbox: &self.inbox, ticket: ticket.clone(), handle: None };
         let mut message = CustomRequest::new(request.method, Some(params));
@@ -231,7 +239,15 @@ impl Link {
             }
             Ok(_) => Err(CallError::lost("its answer cannot be read")),
             Err(ServiceError::McpError(error)) => Ok(Err(describe(&error))),
-            Err(error) => Err(self.inbox.explain(&error, &ticket)),
+            Err(error) => match self.inbox.explain(&error, &ticket) {
+                // This write is in doubt. The next call stops the run, before another is.
+                refusal @ CallError::Unavailable { .. } if request.is_write && !ticket.withdraw() => {
+                    let lost = CallError::lost(refusal.to_string());
+                    *lock(&self.refusal) = Some((Instant::now(), refusal));
+                    Err(lost)
+                }
+                fault => Err(fault),
+            },
         }
     }
 

@@ -84,8 +84,9 @@ impl Server {
         let params = || json!({ "name": call.tool, "arguments": call.args });
         let catalog = self.keeper.catalog();
         let headers = catalog.headers.get(call.tool).map(|headers| headers.fill(call.args)).unwrap_or_default();
-        let mut request = Request { headers, asking, ..Request::new("tools/call", call.timeout) };
-        let reply = self.converse(&mut request, params, call.is_write, pausing).await;
+        let mut request =
+            Request { headers, asking, is_write: call.is_write, ..Request::new("tools/call", call.timeout) };
+        let reply = self.converse(&mut request, params, pausing).await;
         let mut output = self.output(reply, ToolOutput::of_call)?;
         // Servers commonly report "cancelled" as an ordinary result.
         if call.is_write && request.was_refused.into_inner() {
@@ -111,7 +112,7 @@ impl Server {
     /// The contents of one resource. An unknown one gives an output with `is_error` set.
     pub async fn read_resource(&self, uri: &str, timeout: Duration) -> Result<ToolOutput, CallError> {
         let request = &mut Request::new("resources/read", timeout);
-        let reply = self.converse(request, || json!({ "uri": uri }), false, Pausing::default()).await;
+        let reply = self.converse(request, || json!({ "uri": uri }), Pausing::default()).await;
         self.output(reply, ToolOutput::of_resource)
     }
 
@@ -129,7 +130,6 @@ impl Server {
         &self,
         request: &mut Request<'_>,
         first_params: impl Fn() -> Value,
-        is_write: bool,
         pausing: Pausing<'_>,
     ) -> Result<Reply, CallError> {
         let mut params = first_params();
@@ -137,7 +137,7 @@ impl Server {
             request.was_refused.store(true, Relaxed);
         }
         for round in 0..=MAX_INPUT_ROUNDS {
-            let mut result = match self.send(request, params, is_write).await {
+            let mut result = match self.send(request, params).await {
                 Ok(Ok(result)) if result["resultType"] == "input_required" => result,
                 // The earlier rounds did arrive, and nothing says that they had no effect.
                 Err(CallError::NotSent { message } | CallError::Unavailable { message, .. }) if round > 0 => {
@@ -168,7 +168,7 @@ impl Server {
     }
 
     /// Sends one round, and takes the time that it used off the request's allowance.
-    async fn send(&self, request: &mut Request<'_>, params: Value, is_write: bool) -> Result<Reply, CallError> {
+    async fn send(&self, request: &mut Request<'_>, params: Value) -> Result<Reply, CallError> {
         let _place = self.gate.enter().await;
         while let Some(time) = self.keeper.link(false).await?.throttled_until() {
             tokio::time::sleep_until(time).await;
@@ -183,7 +183,7 @@ impl Server {
             self.keeper.link(false).await?;
             self.gate.pace().await;
         }
-        let link = self.keeper.link(is_write).await?;
+        let link = self.keeper.link(request.is_write).await?;
         let sent = Instant::now();
         let reply = link.request(request, params).await;
         request.timeout = request.timeout.saturating_sub(sent.elapsed());

@@ -125,8 +125,26 @@ impl Assistant {
                 "list it under [tools], as a read or as a write",
             ));
         }
-        let call = Call { id: "by_hand".into(), name: name.clone(), args: serde_json::Value::Object(args).to_string() };
-        let (item, _) = self.add("call", tool, vec![Event::Called { call, by: by.to_owned() }]).await?;
+        let (name, args) = (name.clone(), serde_json::Value::Object(args));
+        let called = Event::Called {
+            call: Call { id: "by_hand".into(), name: name.clone(), args: args.to_string() },
+            by: by.to_owned(),
+        };
+        let is_same = move |call: &Call| {
+            call.name == name && serde_json::from_str(&call.args).is_ok_and(|it: serde_json::Value| it == args)
+        };
+        let unfinished = self.connections.writer.run(false, move |log| {
+            for item in log.left_unfinished("call-")? {
+                if log.state_of(item)?.call(0).is_some_and(&is_same) {
+                    return log.reserve(item).map(|()| Some(item));
+                }
+            }
+            Ok(None)
+        });
+        let item = match unfinished.await? {
+            Some(item) => item,
+            None => self.add("call", tool, vec![called]).await?.0,
+        };
         self.drive(item, options).await
     }
 
@@ -216,7 +234,7 @@ pub async fn ask(job: impl Into<Arc<Job>>, text: &str, options: Options) -> Resu
 }
 
 /// Calls one of the job's tools for the person `by`, with no model. A write goes through its rule and the ledger. The
-/// result is the story's answer; an error is its detail.
+/// result is the story's answer; an error is its detail. If the same call waited or was stopped, this goes on with it.
 pub async fn call(
     job: impl Into<Arc<Job>>,
     tool: &str,

@@ -229,6 +229,15 @@ impl Log<'_> {
         self.execute("UPDATE items SET input = ? WHERE id = ?", params![input.to_string(), item]).map(drop)
     }
 
+    /// The items, newest first, that are in no plan, whose names begin with `stem`, and that no driver has finished
+    /// or has in hand.
+    pub fn left_unfinished(&self, stem: &str) -> Result<Vec<ItemId>> {
+        let sql = "SELECT items.id FROM runs CROSS JOIN items ON items.run = runs.id
+                   WHERE NOT is_plan AND runs.name LIKE ? || '%' AND root IS NULL AND status IN ('pending', 'waiting')
+                   AND NOT EXISTS (SELECT 1 FROM drivers WHERE drivers.id = driver) ORDER BY items.id DESC";
+        self.all(sql, [stem], |row| row.get(0))
+    }
+
     /// Adds an item that is in no plan.
     pub fn add_item(&self, run: RunId, name: &str, input: &Value) -> Result<ItemId> {
         self.execute("INSERT INTO items (run, name, input) VALUES (?, ?, ?)", params![run, name, input.to_string()])?;

@@ -1,7 +1,7 @@
 //! Events made ready for the store, so that its one thread spends no time encoding them.
 
 use goppi_core::{
-    Ending, Event, Inquiry, Response, ItemId, Millis, Outcome, Reply, Returned, Shortening, State, Usage,
+    Ending, Event, Inquiry, ItemId, Millis, Outcome, Reply, Response, Returned, Shortening, State, Usage,
     ledger::{Change, Consult, WriteId},
 };
 

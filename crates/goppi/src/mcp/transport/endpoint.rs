@@ -97,10 +97,15 @@ impl Endpoint {
             let response = self.send_once(&method, &headers, outgoing).await?;
             let status = response.status();
             if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-                outgoing.inspect(|outgoing| outgoing.unclaim());
+                // A challenge comes from the layer that guards the tools. A bare refusal may be that of a tool's own
+                // upstream, half way through its work.
+                let is_call = outgoing.is_some_and(Outgoing::is_tool_call);
+                let may_have_run = is_call && !response.headers().contains_key(WWW_AUTHENTICATE);
+                outgoing.filter(|_| !may_have_run).inspect(|outgoing| outgoing.unclaim());
                 Box::pin(self.recover(response, headers.remove(AUTHORIZATION))).await?;
-                if outgoing.is_some_and(Outgoing::is_tool_call) {
-                    return Err(CallError::not_sent("its login had run out, and has been renewed"));
+                if is_call {
+                    let fault = if may_have_run { CallError::lost } else { CallError::not_sent };
+                    return Err(fault("its login had run out, and has been renewed"));
                 }
                 continue;
             }
