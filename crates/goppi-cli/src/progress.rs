@@ -93,9 +93,7 @@ impl Display {
                     "{item}: a write is in doubt, and is checked again in {after}; `goppi approvals` lists it"
                 ));
             }
-            Progress::Waits { id } => {
-                shown.of_waiting(format!("write {id} waits for a person; `goppi approvals` lists it"))
-            }
+            Progress::Waits { id } => shown.of_waiting(format!("{id} waits for a person; `goppi approvals` lists it")),
             Progress::Download { file, done, total } => {
                 shown.gauge(done, total, format!("{} of {}  {}", HumanBytes(done), HumanBytes(total), one_line(file)));
             }

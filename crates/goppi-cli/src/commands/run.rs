@@ -123,7 +123,7 @@ pub(super) fn standing(story: &Story, dir: &Path) -> String {
         }
         (None, "waiting") => {
             format!(
-                "a write waits for a person. `{}` lists it; once it is decided, `{}` goes on.",
+                "a call waits for a person. `{}` lists it; once it is decided, `{}` goes on.",
                 command(dir, "approvals"),
                 command(dir, "run")
             )

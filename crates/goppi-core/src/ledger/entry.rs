@@ -123,6 +123,8 @@ impl fmt::Display for Permit {
 pub enum Doubt {
     /// Its sender stopped before the outcome was recorded.
     Interrupted,
+    /// Its item gave it up while it was suspended.
+    Abandoned,
     /// It timed out or lost its connection.
     NoReply(String),
     /// The tool reported this error, which does not prove that nothing happened.
@@ -135,6 +137,7 @@ impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Interrupted => write!(f, "goppi stopped while it was being sent"),
+            Self::Abandoned => write!(f, "its server asked for input, and its item gave up the call"),
             Self::NoReply(why) => write!(f, "it was sent, but no reply came: {why}"),
             Self::Errored(error) => {
                 write!(f, "the tool reported an error, but may have acted: {}", excerpt(error, 300))
@@ -326,8 +329,7 @@ impl Entry {
 
     /// The event for its item having given it up while it was suspended.
     pub fn abandoned(&self) -> Event {
-        let doubt = Doubt::NoReply("its server asked for input, and the call was given up".into());
-        self.id.changed(Change::Doubted { doubt })
+        self.id.changed(Change::Doubted { doubt: Doubt::Abandoned })
     }
 
     fn new(id: WriteId, draft: &Draft) -> Self {

@@ -72,12 +72,14 @@ impl Player {
     /// the window was the model's own.
     fn is_from_outside(&mut self, event: &Event) -> bool {
         match event {
-            Event::Write { change: Change::Doubted { doubt: Doubt::Interrupted }, .. } => {
+            Event::Write { change: Change::Doubted { doubt: Doubt::Interrupted } | Change::Suspended, .. } => {
                 self.sent = None;
                 true
             }
             Event::Write { change: Change::Checked { .. } | Change::Settled { .. }, .. } => true,
-            Event::Write { change: Change::Undone, .. } => self.expected.is_empty(),
+            Event::Write { change: Change::Undone | Change::Doubted { doubt: Doubt::Abandoned }, .. } => {
+                self.expected.is_empty()
+            }
             Event::Write { change, .. } => change.person().is_some() && self.expected.is_empty(),
             Event::Undoing { by, .. } => by.is_some(),
             Event::Finished(ending) => ending.reason == Reason::MarkedCompleted,
@@ -145,6 +147,7 @@ impl Player {
             }
             (Step::Summarize { .. }, _) => Err(("shortened", "earlier turns give way to a summary".into())),
             (Step::Work(work), _) => self.foresee_work(&work, recorded),
+            (Step::WaitForInput, _) => Err(("waits", "a server's request for input needs a person first".into())),
             (Step::Done | Step::WaitUntil(_), _) => Err(("finished", "the item has ended already".into())),
         }
     }

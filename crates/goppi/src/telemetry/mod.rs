@@ -224,8 +224,7 @@ impl Telemetry {
             Some(Ok(reply)) => reply.is_error.then_some("tool_error"),
             Some(Err(ToolFault::NoReply(_))) => Some("no_reply"),
             Some(Err(ToolFault::NotSent(_))) | None => Some("not_sent"),
-            #[allow(unreachable_patterns)]
-            Some(Err(_)) => None,
+            Some(Err(ToolFault::Asks(_))) => None,
         };
         call.labels.extend(error.map(|error| fail(&call.context, error)));
         let is_mcp = call.labels.iter().any(|label| label.key.as_str() == "mcp.method.name");

@@ -98,6 +98,7 @@ impl Writes {
             }
             Decision::Done(_) => "resolved as done",
             Decision::NotDone => "resolved as not done",
+            Decision::Input(_) => "answered",
         };
         self.stage.reach(path);
     }
