@@ -64,7 +64,7 @@ impl Editor {
         let read = self.read(move |editor| {
             loop {
                 let (is_clean, shown) = (discard_typed_ahead(), Instant::now());
-                match editor.readline(&prompt) {
+                match editor.readline(prompt.as_str()) {
                     Ok(_) if !is_clean && shown.elapsed() < TOO_SOON => {}
                     Err(ReadlineError::Interrupted) => {
                         stop.cancel();

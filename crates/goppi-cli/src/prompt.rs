@@ -115,9 +115,10 @@ impl Terminal {
     /// Asks for each field of a form. An empty line leaves one out.
     async fn fill_in(&self, request: &InputRequest) -> Option<Value> {
         let mut fields = Map::new();
-        for (name, field) in request.schema.as_ref().and_then(|it| it["properties"].as_object()).into_iter().flatten() {
-            let typed = self.read(&label(name, field)).await?;
-            let value = match (field["type"].as_str(), typed.to_lowercase().as_str()) {
+        let form = request.schema.as_ref().and_then(|schema| schema["properties"].as_object());
+        for (name, field) in form.cloned().unwrap_or_default() {
+            let typed = self.read(&label(&name, &field)).await?;
+            let value: Value = match (field["type"].as_str(), typed.to_lowercase().as_str()) {
                 (_, "") => continue,
                 (Some("boolean"), "y" | "yes") => true.into(),
                 (Some("boolean"), "n" | "no") => false.into(),
@@ -125,7 +126,7 @@ impl Terminal {
                 (Some("string"), _) => typed.into(),
                 _ => parse_result(&typed),
             };
-            fields.insert(name.clone(), value);
+            fields.insert(name, value);
         }
         Some(fields.into())
     }

@@ -60,7 +60,7 @@ impl Transcript {
 
     pub fn watcher(self: &Arc<Self>) -> Watcher {
         let (transcript, otherwise) = (Arc::clone(self), self.display.watcher());
-        Arc::new(move |progress| match progress {
+        Arc::new(move |progress: Progress<'_>| match progress {
             Progress::Text { text, .. } => transcript.words(text),
             Progress::Step(line) => transcript.step(line),
             Progress::Tool { tool, progress, .. } => {

@@ -349,7 +349,7 @@ async fn timed(
     caller: Caller<'_>,
 ) -> Result<(Result<ToolReply, ToolFault>, Millis), Error> {
     let began = world.now();
-    let traced = world.telemetry().map(|telemetry| (telemetry, telemetry.tool_call_for(request, caller)));
+    let traced = world.telemetry().map(|telemetry| (telemetry, telemetry.tool_call(request)));
     let span = traced.as_ref().map(|(_, call)| call.context.clone()).unwrap_or_default();
     let result = world.call_for(request, caller).with_context(span).await;
     traced.into_iter().for_each(|(telemetry, call)| telemetry.tool_ended(call, result.as_ref().ok()));
