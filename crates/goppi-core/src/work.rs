@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use crate::{
     Agent, Aid, Args, Event, Image, Inquiries, Inquiry, ItemId, Millis, Outcome, Returned, State, Target, Task,
-context::CallState,
-    without_code_fence,
+    context::CallState, without_code_fence,
 };
 
 /// A call that needs no decision from the ledger.

@@ -147,7 +147,7 @@ fn calls_run_side_by_side_and_a_cancelled_one_writes_nothing() {
 
 #[test]
 fn over_http_it_takes_a_token_and_keeps_to_the_budget() {
-    let mut job = Job::new(&format!("[limits]\nbudget_usd = 0.0\n{}", crate::support::PRICES), answers);
+    let mut job = Job::new("[limits]\nbudget_usd = 0.0", answers);
     job.set_var("GOPPI_TOKEN", "sesame-sesame");
     let server = job.spawn("serve agent --http 0");
     server.until_it_says("/mcp");

@@ -3,17 +3,17 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
 mod agent_loop;
-mod agent_skills;
 mod agent_server;
+mod agent_skills;
 mod approvals;
 mod audit;
 mod bad_input;
 mod by_hand;
-mod context_window;
-mod deferred_tools;
 mod chat;
 #[cfg(unix)]
 mod chat_terminal;
+mod context_window;
+mod deferred_tools;
 mod doubt;
 mod evaluation;
 mod export;
