@@ -176,6 +176,9 @@ async fn call_in_job(dir: &Path, args: &Call, arguments: Map<String, Value>) -> 
     if outcome != goppi::Outcome::Completed {
         note(format!("No result: {}", standing(&story, dir)));
     }
+    if outcome == goppi::Outcome::Waiting {
+        note("Repeating this command goes on with it too.");
+    }
     Ok(outcome.into())
 }
 

@@ -135,7 +135,9 @@ impl Assistant {
         };
         let unfinished = self.connections.writer.run(false, move |log| {
             for item in log.left_unfinished("call-")? {
-                if log.state_of(item)?.call(0).is_some_and(&is_same) {
+                // Whoever repeats a call that was denied is asking anew.
+                let is_denied = log.entries_of(item)?.iter().any(|entry| entry.status == WriteState::Denied);
+                if !is_denied && log.state_of(item)?.call(0).is_some_and(&is_same) {
                     return log.reserve(item).map(|()| Some(item));
                 }
             }
