@@ -174,10 +174,10 @@ impl Server {
             tokio::time::sleep_until(time).await;
         }
         // Boxed once it may start, so that the calls that wait stay small.
-        self.gate.ramp(|| Box::pin(self.send_now(request, params, is_write))).await
+        self.gate.ramp(|| Box::pin(self.send_now(request, params))).await
     }
 
-    async fn send_now(&self, request: &mut Request<'_>, params: Value, is_write: bool) -> Result<Reply, CallError> {
+    async fn send_now(&self, request: &mut Request<'_>, params: Value) -> Result<Reply, CallError> {
         if self.gate.is_paced() {
             // Turns taken while the server is down would all fall due at once when it is back.
             self.keeper.link(false).await?;
