@@ -11,6 +11,7 @@ use axum::{
 };
 use goppi::{Decision, Error, Job, Options, Outcome, Records};
 use minijinja::{context, value::Serde};
+use serde_json::Value;
 use tokio::runtime::Handle;
 
 use super::visit::{Visit, unusable};
@@ -19,16 +20,35 @@ use crate::commands::decide::parse_result;
 /// More than fit on a few pages of the inbox.
 const MOST_AT_ONCE: usize = 200;
 
-fn decision(visit: &Visit) -> Result<(&str, Decision), Error> {
+fn decision<'a>(visit: &'a Visit, records: &mut Records) -> Result<(&'a str, Decision), Error> {
     let action = visit.get("action").unwrap_or_default();
     let decision = match action {
         "approve" => Decision::Approve,
         "deny" => Decision::Deny(visit.get("reason").unwrap_or_default().trim().replace("\r\n", "\n")),
         "done" => Decision::Done(visit.get("result").map(|result| parse_result(result.trim()))),
         "not_done" => Decision::NotDone,
+        "answer" => {
+            let [id] = visit.all("id")[..] else { return Err(unusable("id")) };
+            let schema = records.case(id)?.and_then(|case| case.approval.input?.schema);
+            Decision::Input(filled_in(visit, &schema.unwrap_or_default()))
+        }
         _ => return Err(unusable("action")),
     };
     Ok((action, decision))
+}
+
+/// The fields of a server's form, typed as its schema says. A blank one is left out.
+fn filled_in(visit: &Visit, schema: &Value) -> Value {
+    let typed = |(name, field): (&String, &Value)| {
+        let given = visit.all(&format!("field.{name}"));
+        let value = match field["type"].as_str() {
+            Some("array") if !given.is_empty() || field.get("default").is_some() => given.into(),
+            Some("string") => (*given.last()?).into(),
+            _ => parse_result(given.last()?),
+        };
+        Some((name.clone(), value))
+    };
+    Value::Object(schema["properties"].as_object().into_iter().flatten().filter_map(typed).collect())
 }
 
 /// The distinct values of the parameter `name`.
@@ -48,7 +68,7 @@ pub fn review(visit: &Visit, records: &mut Records) -> Result<Response, Error> {
 }
 
 fn show(visit: &Visit, records: &mut Records, refusal: Option<String>) -> Result<Response, Error> {
-    let (action, decision) = decision(visit)?;
+    let (action, decision) = decision(visit, records)?;
     let (mut cases, mut left_out, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
     for id in chosen(visit, "id")? {
         match records.case(id)? {
@@ -62,7 +82,7 @@ fn show(visit: &Visit, records: &mut Records, refusal: Option<String>) -> Result
 }
 
 pub fn record(visit: &Visit, records: &mut Records) -> Result<Response, Error> {
-    let (action, decision) = decision(visit)?;
+    let (action, decision) = decision(visit, records)?;
     let ids: Vec<_> = chosen(visit, "id")?.into_iter().map(str::to_owned).collect();
     if ids.is_empty() || (ids.len() > 1 && matches!(decision, Decision::Done(Some(_)))) {
         return Err(unusable("id"));

@@ -5,7 +5,7 @@ use std::{
     net::TcpStream,
 };
 
-use goppi_testkit::provider::Reply;
+use goppi_testkit::{provider::Reply, tool_server::Fault};
 use serde_json::json;
 
 use crate::{
@@ -177,6 +177,30 @@ fn an_undo_is_made_at_once_or_as_soon_as_it_is_approved() {
         assert!(shop.paid().is_empty());
         console.post("undo?item=default%09A", "").is(400).has("no write to undo");
     }
+}
+
+#[test]
+fn a_servers_form_is_filled_in() {
+    let shop = Shop::open();
+    let fields = json!({
+        "code": {"type": "string", "title": "Branch code"},
+        "days": {"type": "integer", "maximum": 30},
+        "urgent": {"type": "boolean", "default": false},
+        "by": {"type": "array", "items": {"type": "string", "enum": ["mail", "phone"]}},
+    });
+    let schema = json!({"type": "object", "properties": fields, "required": ["code"]});
+    shop.server.fail_next("pay", [Fault::Ask(json!({"message": "Which branch?", "requestedSchema": schema}))]);
+    let job = shop.job("items = ['A']", AUTO);
+    let console = Console::of(&job, "run --ui");
+    wait_until("the server asks", || !job.approvals().is_empty());
+    let answer = format!("decide?action=answer&id={}", question_id(&job, "proposed"));
+    console.get("inbox").is(200).has("Which branch?").has("Answer…");
+    console.get(&answer).is(200).has("Branch code *").has("value=\"false\" selected").has("value=\"phone\"");
+    console.post(&answer, "field.code=007&field.days=31").is(409).has("does not fit").has("value=\"007\"");
+    console.post(&answer, "field.code=007&field.days=3&field.urgent=true&field.by=mail&field.by=phone").is(303);
+    console.process.wait().exits(0);
+    let given = json!({"code": "007", "days": 3, "urgent": true, "by": ["mail", "phone"]});
+    assert_eq!(job.events("input_given")[0]["result"], given);
 }
 
 #[test]

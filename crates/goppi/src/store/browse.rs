@@ -149,14 +149,17 @@ impl Log<'_> {
         self.all(sql, [run, first, last], |row| row.get(0))
     }
 
-    /// Up to `limit` entries with this open status that come after the ledger's row `after`, each with its row.
-    pub fn open_entries_after(&self, status: &str, after: i64, limit: usize) -> Result<Vec<(i64, Entry)>> {
-        let sql = "SELECT rowid, entry FROM writes INDEXED BY writes_open
-                   WHERE status IN ('proposed', 'in_doubt', 'sending') AND status = ?1 AND rowid > ?2
-                   ORDER BY rowid LIMIT ?3";
-        let rows: Vec<(i64, String)> =
-            self.all(sql, params![status, after, limit as i64], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        rows.into_iter().map(|(row, entry)| Ok((row, serde_json::from_str(&entry)?))).collect()
+    /// The ids of up to `limit` writes with this open status that come after the row `after`, each with its row.
+    pub fn open_writes_after(&self, status: &str, after: i64, limit: usize) -> Result<Vec<(i64, String)>> {
+        let sql = "SELECT rowid, question FROM writes INDEXED BY writes_open
+                   WHERE status IN ('proposed', 'in_doubt', 'sending') AND status = ? AND rowid > ? ORDER BY rowid LIMIT ?";
+        self.all(sql, params![status, after, limit as i64], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    /// The ids of up to `limit` open requests for input that come after the row `after`, each with its row.
+    pub fn open_questions_after(&self, after: i64, limit: usize) -> Result<Vec<(i64, String)>> {
+        let sql = "SELECT rowid, id FROM questions WHERE response IS NULL AND +rowid > ? ORDER BY +rowid LIMIT ?";
+        self.all(sql, [after, limit as i64], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     /// The latest `limit` entries that were open to a person once, and are not waiting for one now.

@@ -158,6 +158,7 @@ CREATE TABLE questions (
     inquiry  TEXT NOT NULL,
     response TEXT
 );
+CREATE INDEX questions_open ON questions (holder) WHERE response IS NULL;
 CREATE INDEX questions_by_id ON questions (id);
 CREATE INDEX questions_by_item ON questions (item);
 CREATE INDEX questions_by_root ON questions (root);
