@@ -204,7 +204,7 @@ fn the_budget_caps_an_evaluation() {
 
 #[test]
 fn the_cases_of_the_examples_fit_their_jobs_and_catch_an_agent_that_guesses() {
-    for name in ["orders", "weather"] {
+    for name in ["orders", "refunds", "settlement", "weather"] {
         assert!(example_files(name).contains_key("cases.jsonl"), "{name} has no cases");
         let job = Job::example(name, |_| Reply::text("It is probably fine."));
         job.goppi("eval cases.jsonl").exits(1).says("0 of ").says("was not called");
