@@ -59,6 +59,7 @@ fn a_read_that_asks_waits_without_a_slot_and_goes_on_in_a_later_run() {
         assert_eq!(job.read("reports/a.md"), r#"{"action":"accept","content":{"colour":"파랑","count":1}}"#);
         assert_eq!(reply_to_the_question(&job)["person"], "수진");
         job.goppi("audit --verify").exits(0);
+        job.goppi("replay").exits(0);
     }
 }
 
@@ -113,6 +114,7 @@ fn a_suspended_write_holds_its_key_and_is_continued_not_sent_anew() {
     job.run(0);
     assert_eq!(server.calls().len(), 2);
     assert!(job.read("reports/A.md").contains("파랑") && job.read("reports/A 100.md").contains("Repeat"));
+    job.goppi("replay").exits(0);
 }
 
 #[test]

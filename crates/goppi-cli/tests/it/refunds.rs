@@ -125,6 +125,7 @@ fn refund_through_kills(seed: u64, kills: usize, toml: &str) -> Aftermath {
     let (ran, open) = (job.goppi("run"), job.approvals());
     ran.exits(if open.is_empty() { 0 } else { 3 });
     job.goppi("audit --verify").exits(0);
+    job.goppi("replay").exits(0);
     let refunded = refunded(&Connection::open(job.path("shop/.goppi/orders.db")).unwrap());
     Aftermath { planned: planned.to_vec(), refunded, doubts: job.events("write_in_doubt").len(), open }
 }
