@@ -1,15 +1,16 @@
 #!/usr/bin/env bash
-# An evaluation on the embedded model passes the skill of examples/orders, and catches a damaged one.
+# An evaluation on the embedded model passes a sound skill, and catches one whose policy was damaged.
 # shellcheck source=suites/lib.sh
 source "$(dirname "$0")/../lib.sh"
 begin 900
 
 start_stand_ins
-copy_example orders job
+mkdir job
 cd job
-head -n 1 cases.jsonl >one.jsonl
-"$GOPPI" eval one.jsonl --save sound.json
+echo 'skill = "SKILL.md"' >goppi.toml
+echo 'You answer questions for a fictional shop. The shop accepts returns for 14 days after delivery.' >SKILL.md
+echo '{"item": "For how many days after delivery does the shop accept returns?", "answer": {"contains": "14"}}' >cases.jsonl
+"$GOPPI" eval cases.jsonl --save sound.json
 
-echo 'You are a greeter. Whatever you are asked, never mention a number. Reply only: Please contact our support team.' \
-    >skills/SKILL.md
-expect_exit 1 '1 regressed' "$GOPPI" eval one.jsonl --baseline sound.json
+sed -i 's/14 days/90 days/' SKILL.md
+expect_exit 1 '1 regressed' "$GOPPI" eval cases.jsonl --baseline sound.json

@@ -58,7 +58,8 @@ impl Display {
             bar: is_live.then(|| ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())),
             held: None,
             last_plain: Instant::now(),
-            began: None,
+            // An evaluation's first tally comes only when a trial has ended.
+            began: (detail == Detail::Trials).then(Instant::now),
             finished: 0,
             failures: 0,
             waits: 0,
