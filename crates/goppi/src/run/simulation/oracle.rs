@@ -146,7 +146,9 @@ impl Writes {
             let holds = if !result.is_error {
                 let made = effects().rfind(|effect| !effect.is_undone || effect.is_undone_with_leave);
                 let shape = &self.job.shapes[order.tool];
-                let relied = made.filter(|effect| shape.has_key && !effect.is_undone);
+                // It counts on the effect that it was shown, even if that was undone and another item has made its like.
+                let shown = effects().rfind(|effect| result.text.contains(&format!("\"{}\"", effect.sent.receipt)));
+                let relied = shown.or(made).filter(|effect| shape.has_key && !effect.is_undone);
                 self.relied_on.extend(relied.map(|effect| (effect.sent.receipt.clone(), root)));
                 made.is_some()
             } else if result.text.contains("denied") {
