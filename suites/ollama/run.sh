@@ -45,5 +45,11 @@ for provider in openai openai-chat anthropic ollama; do
     ((${ALL_CITIES:-0} == 0)) || cities=("${!temperatures[@]}")
     "$GOPPI" run "$provider" --model "$provider:$model" "${cities[@]/#/--only=}"
     tail -v "$provider"/reports/*
-    expect_weather "$provider" "${cities[@]}"
+    for city in "${cities[@]}"; do
+        exact=${temperatures[$city]}
+        expect "\"$city\": \"completed\"" cat "$provider/plan.json"
+        expect "\"temperature_c\": $exact" "$GOPPI" -C "$provider" show --json "$city"
+        # This model rounds now and then, up or down.
+        expect "" grep -wE "${exact%.*}|$((${exact%.*} + 1))" "$provider/reports/$city.md"
+    done
 done
