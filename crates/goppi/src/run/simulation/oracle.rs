@@ -148,7 +148,9 @@ impl Writes {
                 let shape = &self.job.shapes[order.tool];
                 // It counts on the effect that it was shown, even if that was undone and another item has made its like.
                 let shown = effects().rfind(|effect| result.text.contains(&format!("\"{}\"", effect.sent.receipt)));
-                let relied = shown.or(made).filter(|effect| shape.has_key && !effect.is_undone);
+                // A result without a receipt names no effect. If a person had one of them undone, it may mean that one.
+                let implied = made.filter(|_| !effects().any(|effect| effect.is_undone_with_leave));
+                let relied = shown.or(implied).filter(|effect| shape.has_key && !effect.is_undone);
                 self.relied_on.extend(relied.map(|effect| (effect.sent.receipt.clone(), root)));
                 made.is_some()
             } else if result.text.contains("denied") {
