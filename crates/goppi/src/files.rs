@@ -1,11 +1,13 @@
-//! Reading text files, and replacing files so that a reader never sees half of one.
+//! Reading text files, looking at many files at once, and replacing files so that a reader never sees half of one.
 
 mod text;
 
 use std::{
     fs::{self, File},
     io::{self, Write},
+    panic::resume_unwind,
     path::Path,
+    thread,
 };
 
 pub(crate) use self::text::{Spelling, encoding_named, read_error, read_text, read_whole};
@@ -13,6 +15,32 @@ use crate::Error;
 
 /// A crash can leave one behind; the next write into the same folder takes it over.
 const UNFINISHED: &str = ".goppi-unfinished";
+
+/// They wait for the disk rather than compute, so their number does not follow that of the cores.
+const MOST_THREADS: usize = 16;
+/// Fewer files than this are not worth starting a thread for.
+const FILES_PER_THREAD: usize = 256;
+
+/// The `entries` that `keep` is true of, in order. It looks at a file for each, and does so on several threads, since
+/// on a cold cache every look waits for the disk.
+pub(crate) fn filter_at_once<'a, T: Sync>(entries: &'a [T], keep: impl Fn(&T) -> bool + Sync) -> Vec<&'a T> {
+    let filter = |share: &'a [T]| share.iter().filter(|entry| keep(entry)).collect::<Vec<_>>();
+    let mut shares = entries.chunks(entries.len().div_ceil(MOST_THREADS).max(FILES_PER_THREAD));
+    let own = shares.next().unwrap_or_default();
+    thread::scope(|scope| {
+        let start = |share| thread::Builder::new().spawn_scoped(scope, move || filter(share)).map_err(|_| share);
+        let others: Vec<_> = shares.map(start).collect();
+        let mut kept = filter(own);
+        for other in others {
+            kept.extend(match other {
+                Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                // The system had no thread to spare.
+                Err(share) => filter(share),
+            });
+        }
+        kept
+    })
+}
 
 /// Refuses a file of `size` bytes if that is above `limit`.
 pub(crate) fn check_size(path: &Path, size: u64, limit: u64) -> Result<(), Error> {
@@ -71,4 +99,18 @@ pub(crate) fn replace(path: &Path, content: &[u8], durability: Durability) -> Re
         let _ = fs::remove_file(&unfinished);
         Error::file("write", path)(cause)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filtering_at_once_misses_nothing_and_keeps_the_order() {
+        for count in [0, 1, FILES_PER_THREAD, FILES_PER_THREAD + 1, FILES_PER_THREAD * MOST_THREADS + 1] {
+            let entries: Vec<_> = (0..count).collect();
+            let keep = |entry: &usize| entry % 3 != 2;
+            assert_eq!(filter_at_once(&entries, keep), entries.iter().filter(|entry| keep(entry)).collect::<Vec<_>>());
+        }
+    }
 }

@@ -75,10 +75,9 @@ pub(super) fn restore(job: &Job, store: &mut Store, run: RunId) -> Result<usize,
         let page = store.read(|log| Ok(log.answered_after(run, position, SCAN_PAGE)?))?;
         let Some((last, ..)) = page.last() else { return Ok(restored) };
         position = *last;
-        let missing: Vec<_> = page
-            .iter()
-            .filter(|(_, _, path, was_written)| !(*was_written && has_content(&job.dir.join(path))))
-            .collect();
+        let missing = files::filter_at_once(&page, |(_, _, path, was_written)| {
+            !(*was_written && has_content(&job.dir.join(path)))
+        });
         for chunk in missing.chunks(BATCH) {
             let reports = store.read(|log| {
                 let answer = |item| Ok((item, log.state_of(item)?.answer().unwrap_or_default().to_owned()));
