@@ -1,25 +1,23 @@
 //! One conversation with a server, from the handshake until it breaks.
 
+mod handler;
+mod lists;
+
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
-use rmcp::model::{
-    ClientCapabilities, ClientConfig, ClientRequest, ClientResult, CustomRequest, CustomResult, ElicitationCapability,
-    ErrorCode, ErrorData, FormElicitationCapability, Implementation, ProtocolVersion, ServerCapabilities,
-    ServerNotification, ServerRequest, ServerResult, UrlElicitationCapability,
-};
+use rmcp::model::{ClientRequest, CustomRequest, CustomResult, ErrorData, ServerCapabilities, ServerResult};
 use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions, RequestContext, RequestHandle,
-    RunningService, serve_client_with_lifecycle,
+    ClientInitializeError, ClientLifecycleMode, PeerRequestOptions, RequestHandle, RunningService,
+    serve_client_with_lifecycle,
 };
-use rmcp::{Peer, RoleClient, Service, ServiceError};
+use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::catalog::Catalog;
-use super::output::{take_list, take_text};
+use self::handler::Handler;
 use super::transport::{Carrier, Event, Inbox, Ticket, Wire};
 use super::{Asking, CallError, lock};
 
@@ -28,11 +26,6 @@ const IDLE: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(4);
 const REFUSAL_HOLDS: Duration = Duration::from_secs(30);
-const MAX_PAGES: usize = 1000;
-/// The least time between two readings of a list that keeps changing.
-const RELIST_PAUSE: Duration = Duration::from_millis(250);
-const RELIST_RETRY: Duration = Duration::from_secs(10);
-const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 
 /// A result, which is a JSON object, or the text of a JSON-RPC error.
 pub(super) type Reply<T = Value> = Result<T, String>;
@@ -145,67 +138,6 @@ impl Link {
         self.inbox.end("the connection was closed".into());
     }
 
-    /// Reads the tool list into `catalog`, now and whenever the server says that it has changed.
-    pub async fn keep_listed(
-        self: &Arc<Self>,
-        catalog: Arc<Mutex<Arc<Catalog>>>,
-        timeout: Duration,
-    ) -> Result<(), CallError> {
-        if self.is_modern && self.announces_changes() {
-            self.inbox.spawn(subscribe(self.service.peer().clone(), self.inbox.clone()));
-        }
-        self.read_tools(&catalog, timeout).await?;
-        self.inbox.spawn(relist(Arc::downgrade(self), self.inbox.clone(), catalog, timeout));
-        Ok(())
-    }
-
-    async fn read_tools(&self, catalog: &Mutex<Arc<Catalog>>, timeout: Duration) -> Result<(), CallError> {
-        let entries = match self.list("tools/list", "tools", timeout).await? {
-            Ok(entries) => entries,
-            Err(_) if self.capabilities.tools.is_none() => Vec::new(),
-            Err(refusal) => return Err(CallError::lost(format!("it would not list its tools: {refusal}"))),
-        };
-        let fresh = Catalog::read(entries, self.is_modern && matches!(self.carrier, Carrier::Streamable(_)));
-        let mut catalog = lock(catalog);
-        // An unchanged list stays the same allocation, so that callers can tell a change by pointer.
-        let tools = if fresh.tools == catalog.tools { catalog.tools.clone() } else { fresh.tools };
-        *catalog = Arc::new(Catalog { tools, ..fresh });
-        Ok(())
-    }
-
-    /// Every page of a list.
-    pub async fn list(
-        &self,
-        method: &'static str,
-        key: &str,
-        timeout: Duration,
-    ) -> Result<Reply<Vec<Value>>, CallError> {
-        let (started, mut entries, mut cursors) = (Instant::now(), Vec::new(), Vec::new());
-        while cursors.len() < MAX_PAGES {
-            let params = cursors.last().map_or_else(|| json!({}), |cursor| json!({ "cursor": cursor }));
-            let request = Request::new(method, timeout.saturating_sub(started.elapsed()));
-            let mut page = match self.request(&request, params).await? {
-                Ok(page) => page,
-                Err(refusal) => return Ok(Err(refusal)),
-            };
-            // Some servers end a list with a cursor that leads back to its start.
-            if entries.first().is_some_and(|first| *first == page[key][0]) {
-                return Ok(Ok(self.without_secrets(entries)));
-            }
-            entries.append(&mut take_list(&mut page, key));
-            match take_text(&mut page, "nextCursor").filter(|next| !cursors.contains(next)) {
-                Some(next) => cursors.push(next),
-                None => return Ok(Ok(self.without_secrets(entries))),
-            }
-        }
-        Ok(Err(format!("the list has more than {MAX_PAGES} pages")))
-    }
-
-    fn without_secrets(&self, mut entries: Vec<Value>) -> Vec<Value> {
-        entries.iter_mut().for_each(|entry| self.inbox.secrets.hide_in_json(entry));
-        entries
-    }
-
     /// Sends one request, once.
     pub async fn request(&self, request: &Request<'_>, mut params: Value) -> Result<Reply, CallError> {
         if let Some(context) = crate::telemetry::trace_context() {
@@ -301,69 +233,5 @@ impl Drop for Pending<'_> {
         if let Some(handle) = self.handle.take().filter(|_| !never_left) {
             self.inbox.spawn(async { drop(handle.cancel(None).await) });
         }
-    }
-}
-
-/// From 2026-07-28 on, a server reports changes only while a subscription is open.
-async fn subscribe(peer: Peer<RoleClient>, inbox: Arc<Inbox>) {
-    for failures in 0.. {
-        let params = json!({ "notifications": { "toolsListChanged": true } });
-        let request = ClientRequest::CustomRequest(CustomRequest::new("subscriptions/listen", Some(params)));
-        if let Err(ServiceError::McpError(_) | ServiceError::TransportClosed) = peer.send_request(request).await {
-            return;
-        }
-        tokio::time::sleep(RESUBSCRIBE_PAUSE * (1 << u32::min(failures, 5))).await;
-        // A change in the meantime was told to nobody.
-        inbox.tools_changed.notify_one();
-    }
-}
-
-async fn relist(link: Weak<Link>, inbox: Arc<Inbox>, catalog: Arc<Mutex<Arc<Catalog>>>, timeout: Duration) {
-    loop {
-        inbox.tools_changed.notified().await;
-        let Some(link) = link.upgrade() else { return };
-        let has_failed = link.read_tools(&catalog, timeout).await.is_err();
-        drop(link);
-        if has_failed {
-            inbox.tools_changed.notify_one();
-        }
-        tokio::time::sleep(if has_failed { RELIST_RETRY } else { RELIST_PAUSE }).await;
-    }
-}
-
-/// Answers the requests that a server makes of its client.
-struct Handler(Arc<Inbox>);
-
-impl Service<RoleClient> for Handler {
-    async fn handle_request(
-        &self,
-        request: ServerRequest,
-        context: RequestContext<RoleClient>,
-    ) -> Result<ClientResult, ErrorData> {
-        match request {
-            ServerRequest::PingRequest(_) => Ok(ClientResult::empty(())),
-            ServerRequest::CustomRequest(request) if request.method == "elicitation/create" => {
-                let origin = context.extensions.get::<Arc<Ticket>>().cloned();
-                let answer = self.0.ask(request.params.unwrap_or_default(), origin, &context.ct).await;
-                Ok(ClientResult::CustomResult(CustomResult(answer)))
-            }
-            _ => Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "Method not found", None)),
-        }
-    }
-
-    async fn handle_notification(
-        &self,
-        _: ServerNotification,
-        _: NotificationContext<RoleClient>,
-    ) -> Result<(), ErrorData> {
-        Ok(())
-    }
-
-    fn get_info(&self) -> ClientConfig {
-        let mut capabilities = ClientCapabilities::default();
-        let forms = ElicitationCapability::new().with_form(FormElicitationCapability::new());
-        capabilities.elicitation = Some(forms.with_url(UrlElicitationCapability::new()));
-        ClientConfig::new(capabilities, Implementation::new("goppi", env!("CARGO_PKG_VERSION")))
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
     }
 }
