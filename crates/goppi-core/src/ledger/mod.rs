@@ -5,9 +5,11 @@
 //! [`Consult`] decided against the entries, in one transaction with the events that come of it. So two items can
 //! never both find a key free, and a person's decision needs to reach only the ledger.
 
+mod change;
 mod claim;
 mod conclude;
 mod consult;
+mod draft;
 mod entry;
 mod person;
 mod rule;
@@ -15,10 +17,12 @@ mod send;
 mod settle;
 mod undo;
 
+pub use change::{Change, Doubt, Permit};
 pub use claim::Claim;
 pub(crate) use consult::Purpose;
 pub use consult::{Consult, Facts, Then, Totals, Verdict};
-pub use entry::{Change, Doubt, Draft, Entry, Invocation, Key, Permit, Stamp, Status, WriteId};
+pub use draft::{Draft, Invocation, Key, WriteId};
+pub use entry::{Entry, Stamp, Status};
 pub use person::{Decision, Refusal};
 pub use rule::{Approve, CallTemplate, Check, TotalCap, WriteRule};
 pub use send::Dispatch;
