@@ -11,10 +11,10 @@ use crate::{
 
 const HASTY: &str = "items = ['A']\n[limits]\ntool_timeout = '2s'";
 /// The call arrives and has no effect.
-const LOST: Fault = Fault::Delay(Duration::from_secs(3_600));
+pub const LOST: Fault = Fault::Delay(Duration::from_secs(3_600));
 
 /// Kills a run once the `nth` call of `pay` has arrived.
-fn kill_at_payment(job: &Job, shop: &Shop, nth: usize) {
+pub fn kill_at_payment(job: &Job, shop: &Shop, nth: usize) {
     let run = job.spawn("run");
     wait_until("the payment has arrived", || shop.received("pay").len() == nth);
     run.kill();

@@ -9,8 +9,9 @@ use goppi_testkit::{provider::Reply, tool_server::Fault};
 use serde_json::json;
 
 use crate::{
+    doubt::{LOST, kill_at_payment},
     shop::{AUTO, KEYED, Shop, UNDO, question_id},
-    support::{Job, Running, answers, field, wait_until},
+    support::{Job, Running, answers, assert_has, field, wait_until},
 };
 
 struct Console {
@@ -97,6 +98,7 @@ impl Answer {
 }
 
 const PAGES: [&str; 5] = ["", "inbox", "audit", "runs", "evaluations"];
+const NOTHING_TO_DECIDE: &str = "There is nothing to decide here.";
 
 #[test]
 fn nothing_is_served_or_decided_without_the_token_or_to_another_site() {
@@ -155,6 +157,45 @@ fn a_stale_decision_changes_nothing_and_is_explained() {
     console.post("decide?action=approve&id=0123456789", "").is(409).has("No request has this id");
     console.post(&format!("decide?action=done&id={}", ids[1]), "").is(409);
     assert_eq!(question_id(&job, "proposed"), ids[1]);
+}
+
+#[test]
+fn a_write_in_doubt_is_resolved_as_done_or_as_not_done() {
+    let cases = [
+        (Fault::Hang, "done", "", 1, "a person confirmed"),
+        (Fault::Hang, "done", "&result=%7B%22payment%22%3A+41%7D", 1, r#"{"payment":41}"#),
+        (LOST, "not_done", "", 2, r#"{"payment":1}"#),
+    ];
+    for (fault, action, result, sends, told) in cases {
+        let shop = Shop::open();
+        shop.server.fail_next("pay", [fault]);
+        let job = shop.job("items = ['A']", AUTO);
+        kill_at_payment(&job, &shop, 1);
+        job.run(3);
+        let (console, words) = (Console::of(&job, "ui"), action.replace('_', " "));
+        let resolve = format!("decide?action={action}&id={}", question_id(&job, "in_doubt"));
+        assert_eq!(console.listed("inbox?state=in_doubt"), ["A"]);
+        console.get(&resolve).is(200).has(&format!("Record as {words} (1)")).lacks(NOTHING_TO_DECIDE);
+        let inbox = format!("inbox?did={action}&count=1");
+        console.post(&resolve, &format!("by=Kim{result}")).is(303).has(&inbox);
+        console.get(&inbox).is(200).has(&format!("Recorded as {words}: 1.")).has("Nothing waits");
+        console.post(&resolve, "").is(409).has(NOTHING_TO_DECIDE);
+        job.run(0);
+        assert_eq!((shop.paid(), shop.received("pay").len()), (vec!["A".into()], sends), "{action}");
+        assert_eq!(job.events(&format!("write_resolved_{action}"))[0]["person"], "Kim");
+        assert_has(&job.read("reports/A.md"), told);
+    }
+}
+
+#[test]
+fn a_review_of_nothing_says_so_and_leads_back() {
+    let job = Job::new("items = ['a']", answers);
+    job.run(0);
+    let console = Console::of(&job, "ui");
+    for page in ["decide?action=approve", "decide?action=done&id=0123456789", "undo"] {
+        let card = console.get(page).is(200).has(NOTHING_TO_DECIDE);
+        card.has("<a id=\"cancel\" class=\"button\" href=\"inbox\">").lacks("method=\"post\"");
+    }
 }
 
 #[test]
