@@ -9,7 +9,7 @@ const PANELS = [
 ];
 const [PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE, MARGIN] = [420, 140, 210, 24, 16];
 const STYLE = `
-  text { font: 13px system-ui, sans-serif; fill: #1f2328 } .title { font-weight: 600 }
+  text { font: 13px system-ui, sans-serif; fill: #1f2328 } .title, .goppi { font-weight: 600 }
   rect { fill: #8c959f } .page { fill: #fff } .goppi { fill: #0969da }
   @media (prefers-color-scheme: dark) { text { fill: #e6edf3 } .page { fill: #0d1117 } .goppi { fill: #58a6ff } }`;
 
@@ -18,9 +18,11 @@ function panel(title, bars) {
   const largest = Math.max(...bars.map(([, value]) => value));
   return [`<text class="title" y="14">${title}</text>`, ...bars.sort((a, b) => a[1] - b[1]).map(([label, value], i) => {
     const [y, width] = [LINE * (i + 1), Math.max(1, Math.round((LONGEST_BAR * value) / largest))];
-    return `<text y="${y + 14}">${label}</text>`
-      + `<rect${label === 'goppi' ? ' class="goppi"' : ''} x="${LABEL_WIDTH}" y="${y + 2}" width="${width}" height="16"/>`
-      + `<text x="${LABEL_WIDTH + width + 6}" y="${y + 14}">${shown(value)}</text>`;
+    // A bar can be one pixel wide, so its text carries the highlight too.
+    const mark = label === 'goppi' ? ' class="goppi"' : '';
+    return `<text${mark} y="${y + 14}">${label}</text>`
+      + `<rect${mark} x="${LABEL_WIDTH}" y="${y + 2}" width="${width}" height="16"/>`
+      + `<text${mark} x="${LABEL_WIDTH + width + 6}" y="${y + 14}">${shown(value)}</text>`;
   })];
 }
 
