@@ -48,6 +48,11 @@ impl Template {
         Ok(Self { source: source.to_owned(), environment: Arc::new(environment) })
     }
 
+    /// Whether `source` has nothing to fill in.
+    pub fn is_literal(source: &str) -> bool {
+        !source.contains("{{") && !source.contains("{%")
+    }
+
     /// The text it was parsed from.
     pub fn source(&self) -> &str {
         &self.source

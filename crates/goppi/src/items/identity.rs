@@ -23,8 +23,8 @@ impl Identity {
     pub fn parse(id: Option<&str>) -> Result<Self, ExprError> {
         Ok(match id {
             None => Self::Content,
-            Some(source) if source.contains("{{") || source.contains("{%") => Self::Template(Template::parse(source)?),
-            Some(column) => Self::Column(fold(column).into_owned()),
+            Some(column) if Template::is_literal(column) => Self::Column(fold(column).into_owned()),
+            Some(source) => Self::Template(Template::parse(source)?),
         })
     }
 

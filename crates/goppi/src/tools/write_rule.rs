@@ -96,7 +96,7 @@ fn check_key(rule: &WriteRule, place: &Place<'_>) -> Result<(), Error> {
             .error(format!("`{name}` is the idempotency_arg"), "goppi fills it in; take it out of `bind`"));
     }
     let Some(reads) = rule.key.as_ref().map(Template::reads) else { return Ok(()) };
-    if rule.key.iter().any(|key| !key.source().contains("{{") && !key.source().contains("{%")) {
+    if rule.key.iter().any(|key| Template::is_literal(key.source())) {
         return Err(place
             .at("key")
             .error("it is the same text for every write", "it is a template, as in \"{{ args.order_id }}\""));
