@@ -1,12 +1,18 @@
 //! The vocabulary of the log. Its JSON form is the store's format: a name in here is never changed or reused.
 
-use std::fmt;
+mod ending;
+mod returned;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::{
+    ending::{Ending, Reason},
+    returned::{Outcome, Returned},
+};
 use crate::{
-    Call, Image, Inquiry, Millis, Reply, Response, Stop,
+    Call, Inquiry, Millis, Reply, Response, Stop,
+    json::is_zero,
     ledger::{Change, Invocation, WriteId},
 };
 
@@ -119,10 +125,6 @@ pub enum Event {
     Reopened(Reopening),
 }
 
-fn is_zero(ms: &Millis) -> bool {
-    *ms == 0
-}
-
 impl Event {
     /// The model's reply that it holds, and so the cost that it stands for.
     pub fn reply(&self) -> Option<&Reply> {
@@ -176,87 +178,6 @@ impl Shortening {
     }
 }
 
-/// The result of one tool call, as the model sees it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Returned {
-    /// The call's number. An item's calls are numbered from 0 over its whole life.
-    pub call: u32,
-    /// How it went.
-    pub outcome: Outcome,
-    /// The result, or what went wrong.
-    pub text: String,
-    /// Pictures that came with it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub images: Vec<Image>,
-    /// How long the tool took.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub ms: Millis,
-    /// The deferred tools that it puts on offer.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub found: Vec<String>,
-    /// Whether it comes from a sub-agent that made a write, and so is its parent's only record of that.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub wrote: bool,
-}
-
-impl Returned {
-    pub(crate) fn new(call: u32, outcome: Outcome, text: impl Into<String>) -> Self {
-        Self { call, outcome, text: text.into(), images: Vec::new(), ms: 0, found: Vec::new(), wrote: false }
-    }
-
-    /// A result that the harness gives by itself.
-    pub fn event(call: u32, outcome: Outcome, text: impl Into<String>) -> Event {
-        Event::Returned(Self::new(call, outcome, text))
-    }
-}
-
-/// How a tool call went.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    /// The read succeeded.
-    Read,
-    /// The read was answered from the same call earlier in the item.
-    Cached,
-    /// The sub-agent completed.
-    Answered,
-    /// A built-in tool found tools, or showed more of a result.
-    Aided,
-    /// A built-in tool loaded a skill.
-    Instructed,
-    /// The write was made.
-    Written,
-    /// The same write was made before, so nothing was sent.
-    Repeat,
-    /// The write was listed by a dry run instead of being sent.
-    Rehearsed,
-    /// The tool reported an error, or never replied.
-    Error,
-    /// A person refused the write.
-    Denied,
-    /// The tool is not on the allow-list.
-    NotAllowed,
-    /// The arguments were unusable.
-    BadArguments,
-}
-
-impl Outcome {
-    /// Whether the call did what was asked.
-    pub fn succeeded(self) -> bool {
-        !matches!(self, Self::Error | Self::Denied | Self::NotAllowed | Self::BadArguments)
-    }
-
-    /// Whether an answer can rest on it. What only helps the model to find its way is no grounds for one.
-    pub fn is_grounds(self) -> bool {
-        !self.failed() && !matches!(self, Self::Aided | Self::Instructed)
-    }
-
-    /// Whether the call went wrong. A denial is an answer, and so is neither success nor failure.
-    pub fn failed(self) -> bool {
-        !self.succeeded() && self != Self::Denied
-    }
-}
-
 /// Why a finished or started item runs again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -267,100 +188,4 @@ pub enum Reopening {
     Reset,
     /// Its row in the plan changed.
     Changed,
-}
-
-/// How an attempt or an item ended.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ending {
-    /// The kind of ending.
-    pub reason: Reason,
-    /// The particulars.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub detail: String,
-}
-
-impl Ending {
-    /// An ending for `reason`.
-    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into() }
-    }
-}
-
-/// Every way in which an attempt or an item can end.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    /// The model gave a whole answer, and every condition is met.
-    Completed,
-    /// The plan file says that it is completed.
-    MarkedCompleted,
-    /// The provider failed or the connection broke.
-    ProviderError,
-    /// The attempt ran out of time.
-    Timeout,
-    /// A write could not be handed to its server.
-    ServerUnreachable,
-    /// The attempt ran out of model calls.
-    TurnLimit,
-    /// The reply was cut off.
-    CutOff,
-    /// The model declined.
-    Refused,
-    /// The model stopped for a reason that goppi does not know.
-    UnknownStop,
-    /// The answer was blank.
-    EmptyAnswer,
-    /// Every tool call failed.
-    ToolsFailed,
-    /// The same call failed three times in a row.
-    RepeatedFailure,
-    /// A tool named in `require` never succeeded.
-    RequireUnmet,
-    /// The answer does not fit `output`.
-    OutputInvalid,
-    /// The model asked for a write with unusable arguments, and left it at that.
-    WriteNotMade,
-    /// The conversation outgrew the model's window.
-    ContextOverflow,
-    /// The provider refused this item's request.
-    RequestRejected,
-    /// A tool failed under `on_tool_error = "stop"`.
-    ToolError,
-    /// A write failed.
-    WriteFailed,
-    /// A template of the job file does not work for this item.
-    RuleError,
-    /// A person had its writes reversed.
-    Undone,
-}
-
-impl Reason {
-    /// Whether the item is completed.
-    pub fn is_completion(self) -> bool {
-        matches!(self, Self::Completed | Self::MarkedCompleted)
-    }
-
-    /// Whether time may mend it, so that the next attempt goes on from the last good step.
-    pub fn is_transient(self) -> bool {
-        matches!(self, Self::ProviderError | Self::Timeout | Self::ServerUnreachable)
-    }
-
-    /// Whether another attempt would be pointless or unwanted.
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::RequestRejected | Self::ToolError | Self::WriteFailed | Self::RuleError | Self::Undone)
-    }
-}
-
-/// Its name in the log, such as `turn_limit`.
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// Its name in the log, such as `bad_arguments`.
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }

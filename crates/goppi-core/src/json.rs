@@ -36,6 +36,11 @@ pub(crate) fn settle_numbers(value: &mut Value) -> Result<(), String> {
     }
 }
 
+/// For leaving a count or a time out of the log.
+pub(crate) fn is_zero<N: Default + PartialEq>(number: &N) -> bool {
+    *number == N::default()
+}
+
 /// At most `limit` characters of `text`, with an ellipsis where some were left off.
 pub(crate) fn excerpt(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
