@@ -135,7 +135,7 @@ impl Link {
     pub async fn close(&self) {
         self.inbox.retire();
         self.carrier.close().await;
-        self.inbox.end("the connection was closed".into());
+        self.inbox.close();
     }
 
     /// Sends one request, once.
@@ -191,7 +191,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.inbox.end("the connection was closed".into());
+        self.inbox.close();
     }
 }
 

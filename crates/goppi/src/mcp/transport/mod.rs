@@ -200,6 +200,6 @@ impl rmcp::transport::Transport<RoleClient> for Wire {
 /// Stops the link's tasks and its child when a handshake fails or is abandoned.
 impl Drop for Wire {
     fn drop(&mut self) {
-        self.inbox.end("the connection was closed".into());
+        self.inbox.close();
     }
 }
