@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
-    Assembler, Dialect, Heard, List, OnText, OpenAiUsage, Outcome, Unread, Wire, admit_call, amended, append,
-    arguments, data_url, openai_schema, other_stop, schema,
+    Assembler, Dialect, Heard, List, OnText, Outcome, Unread, Wire, admit_call, amended, append,
+    openai::{OpenAiUsage, arguments, data_url, openai_schema},
+    other_stop, schema,
 };
 
 pub(in crate::model) struct Chat;

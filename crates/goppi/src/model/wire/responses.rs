@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
-    Assembler, Deferral, Dialect, Heard, List, OnText, OpenAiUsage, Outcome, Unread, Wire, admit_call, amended,
-    arguments, data_url, deferred, openai_schema, other_stop, schema,
+    Assembler, Deferral, Dialect, Heard, List, OnText, Outcome, Unread, Wire, admit_call, amended, deferred,
+    openai::{OpenAiUsage, arguments, data_url, openai_schema},
+    other_stop, schema,
 };
 
 /// The API refuses a lower limit.
