@@ -29,7 +29,8 @@ pub(super) fn read(reading: &Reading<'_>, mut text: impl Read, visit: Visit<'_>)
     table::read(reading, rows(reading, &tape, Cursor::new(start).chain(text), delimiter), visit)
 }
 
-/// The delimiter under which the header has the job's columns, and most rows are as wide as the header.
+/// The delimiter under which the header has the job's columns, and most rows are as wide as the header. A sniffing
+/// library cannot be told those columns, and guesses where two delimiters fit instead of refusing.
 fn choose_delimiter(reading: &Reading<'_>, start: &[u8]) -> Result<u8, Error> {
     let fits = DELIMITERS.map(|delimiter| {
         let tape = Tape::new(reading.path);
