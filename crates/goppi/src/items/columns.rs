@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use goppi_core::expr::Template;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
 use super::Identity;
@@ -120,7 +120,8 @@ impl Wanted {
     }
 
     /// Gives the fields that the job reads the job's spelling. The others keep their own.
-    pub fn respell(&self, fields: &mut Map<String, Value>) {
+    pub fn respell(&self, item: &mut Value) {
+        let Some(fields) = item.as_object_mut() else { return };
         for (folded, spelling) in &self.spellings {
             if !fields.contains_key(spelling)
                 && let Some((index, key)) = fields.keys().cloned().enumerate().find(|(_, key)| fold(key) == *folded)

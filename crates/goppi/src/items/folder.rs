@@ -49,6 +49,6 @@ pub(super) fn row(job: &Job, file: &ItemsFile, wanted: &Wanted, name: &str, line
     let file_name = name.rsplit('/').next().unwrap_or_default().to_owned();
     // The path must still open the file, so it alone keeps its spelling.
     let mut input = json!({"path": name, "name": composed(file_name), "text": composed(text)});
-    input.as_object_mut().into_iter().for_each(|fields| wanted.respell(fields));
+    wanted.respell(&mut input);
     Ok(Row { line, input, mark: None })
 }

@@ -22,7 +22,7 @@ pub(super) fn read(reading: &Reading<'_>, text: impl Read, is_array: bool, visit
         let line = tape.cut(usize::MAX, PADDING);
         let refuse = |message| Error::input(path, Some(line), message, "mend this item");
         let mut input = as_typed(&raw, 0).map_err(refuse)?;
-        input.as_object_mut().into_iter().for_each(|fields| reading.wanted.respell(fields));
+        reading.wanted.respell(&mut input);
         visit(Row { line, input, mark: None })
     };
     let refuse = |error: serde_json::Error| {

@@ -1,18 +1,18 @@
-//! Loading the plan into a run. Any row that could not be run is refused here, before a model is asked.
+//! Loading the plan into a run, from wherever the job file says that it is.
 
 use std::{
     cell::RefCell,
-    collections::BTreeSet,
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek},
     path::Path,
 };
 
-use goppi_core::{RunId, expr::Scope};
+use goppi_core::RunId;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Findings, Identity, Items, ItemsFile, LARGEST_FILE, Piped, PlanFile, Reading, Row, Wanted, columns, folder,
+    Findings, Items, ItemsFile, LARGEST_FILE, Piped, PlanFile, Reading, Row, Wanted, folder,
+    intake::{Intake, Origin},
     plan_json::PlanJson,
     reading::{named_format, opening},
     setting::Format,
@@ -22,11 +22,8 @@ use crate::{
     Error, Job,
     files::{self, Spelling},
     job,
-    run::SUMMARY,
-    store::{Import, Log, Planned},
+    store::{Import, Log},
 };
-
-const MOST_ITEMS: usize = 20_000_000;
 
 /// What reading the plan came to.
 #[derive(Default)]
@@ -54,7 +51,7 @@ pub(crate) fn load(
     match (items, &mirror) {
         (Items::Inline(values), _) => loading.import(log, |intake| {
             values.iter().cloned().zip(1..).try_for_each(|(mut input, line)| {
-                input.as_object_mut().into_iter().for_each(|fields| loading.wanted.respell(fields));
+                loading.wanted.respell(&mut input);
                 intake.add(Row { line, input, mark: None }, Origin::Inline)
             })
         })?,
@@ -117,29 +114,11 @@ impl Loading<'_> {
         log: &mut Log<'_>,
         read: impl FnOnce(&mut Intake<'_, '_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let scope = Scope { run: self.run_name.to_owned(), ..Scope::default() };
-        let report_reads_item = self.job.report.reads().iter().any(|name| name.starts_with("item"));
-        let import = Import::begin(log, self.run)?;
-        let mut intake = Intake {
-            loading: self,
-            import,
-            scope,
-            report_reads_item,
-            tries_prompt: !columns::only_inserts(self.job.prompt.source()),
-            rows: 0,
-            copies: None,
-            warnings: BTreeSet::new(),
-        };
+        let mut intake = Intake::new(self.job, &self.wanted, self.run_name, Import::begin(log, self.run)?);
         read(&mut intake)?;
-        intake.import.finish()?;
+        let notices = intake.finish()?;
         let mut findings = self.findings.take();
-        findings.notices.extend(intake.warnings);
-        findings.notices.extend(intake.copies.map(|Copies { count, line, original }| {
-            format!(
-                "rows that are exact copies of earlier ones run once: {count} left out, the first being row {line}, a copy \
-                 of row {original}. If they are separate cases, add a column that tells them apart"
-            )
-        }));
+        findings.notices.extend(notices);
         Ok(log.set_findings(self.run, &findings)?)
     }
 
@@ -192,95 +171,5 @@ impl Loading<'_> {
             bytes.consume(length);
         }
         file.rewind().map(|()| hex::encode(hash.finalize()))
-    }
-}
-
-/// Where a row stands.
-#[derive(Clone, Copy)]
-enum Origin<'a> {
-    Inline,
-    /// On a line of this file.
-    Table(&'a Path),
-    /// It is this whole file.
-    File(&'a str),
-}
-
-/// The rows that repeat earlier ones, and the first of them.
-struct Copies {
-    count: usize,
-    line: usize,
-    original: usize,
-}
-
-/// Checks, names and stores rows.
-struct Intake<'a, 'c> {
-    loading: &'a Loading<'a>,
-    import: Import<'a, 'c>,
-    /// Kept between rows for its run's name.
-    scope: Scope,
-    report_reads_item: bool,
-    /// Whether only rendering the prompt shows that a row fits it.
-    tries_prompt: bool,
-    rows: usize,
-    copies: Option<Copies>,
-    warnings: BTreeSet<String>,
-}
-
-impl Intake<'_, '_> {
-    fn add(&mut self, row: Row, origin: Origin<'_>) -> Result<(), Error> {
-        let (job, line) = (self.loading.job, row.line);
-        let refuse = |(message, hint): (String, String)| match origin {
-            Origin::Inline => job.source.at("items").error(format!("item {line}: {message}"), hint),
-            Origin::Table(path) => Error::input(path, Some(line), message, hint),
-            Origin::File(name) => Error::input(&job::shown(job.dir.join(name)), None, message, hint),
-        };
-        self.rows += 1;
-        if self.rows > MOST_ITEMS {
-            return Err(refuse((format!("a plan has at most {MOST_ITEMS} items"), "split it".into())));
-        }
-        let planned = self.prepare(row, origin).map_err(refuse)?;
-        match self.import.add(&planned)? {
-            None => {}
-            Some((original, true)) => self.copies.get_or_insert(Copies { count: 0, line, original }).count += 1,
-            Some((first, false)) => {
-                let message = format!("the id {:?} is also that of row {first}, which differs", planned.name);
-                let hint = "make the ids unique, or set `id` to a template that tells the rows apart";
-                return Err(refuse((message, hint.into())));
-            }
-        }
-        Ok(())
-    }
-
-    /// Fails with a message and a hint.
-    fn prepare(&mut self, row: Row, origin: Origin<'_>) -> Result<Planned, (String, String)> {
-        let (Loading { job, wanted, .. }, scope) = (self.loading, &mut self.scope);
-        scope.item = row.input;
-        scope.id.clear();
-        let found = |scope: &Scope| columns::found(scope.item.as_object().into_iter().flat_map(|it| it.keys()));
-        let refuse =
-            |key: &str, error: String, scope: &Scope| (format!("`{key}` cannot be filled in: {error}"), found(scope));
-        let name = match (origin, &job.identity) {
-            // `plan.json` is updated by its own keys.
-            _ if row.mark.is_some() => Identity::Content.name(scope),
-            (Origin::File(name), Identity::Content) => Ok(super::normal_name(name)),
-            (_, identity) => identity.name(scope),
-        };
-        scope.id = name.map_err(|error| refuse("id", error, scope))?;
-        if scope.id == SUMMARY && job.summary.is_some() {
-            return Err((format!("the id {SUMMARY} is that of the job's summary"), "give this item another".into()));
-        }
-        let lacking = wanted.lacking(|column| scope.item.get(column).is_some());
-        if self.tries_prompt || lacking.is_some() {
-            job.prompt.render(scope.names()).map_err(|error| refuse("prompt", error.to_string(), scope))?;
-        }
-        if let Some(message) = lacking {
-            return Err((message, found(scope)));
-        }
-        self.warnings.extend(wanted.warnings(&scope.item));
-        // Handing a row to a template costs as much as rendering it.
-        let set_aside = (!self.report_reads_item).then(|| scope.item.take());
-        let report = job.report.render(scope).map_err(|error| refuse("report", error.to_string(), scope))?;
-        let input = set_aside.unwrap_or_else(|| scope.item.take());
-        Ok(Planned { position: row.line, name: std::mem::take(&mut scope.id), input, report, mark: row.mark })
     }
 }

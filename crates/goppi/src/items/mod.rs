@@ -6,6 +6,7 @@ mod folder;
 pub(crate) mod formula;
 mod header;
 mod identity;
+mod intake;
 mod json;
 mod load;
 mod plan_json;
