@@ -41,11 +41,15 @@ impl Drop for Floor<'_> {
     }
 }
 
+/// Whether a person is at the terminal, to read and to type.
+pub fn is_attended() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
 impl Terminal {
     /// An approver, if there is a person to ask.
     pub fn approver(display: &Arc<Display>) -> Option<Arc<dyn Approver>> {
-        let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal();
-        is_attended
+        is_attended()
             .then(|| Arc::new(Self { display: Arc::clone(display), keyboard: Keyboard::Lines(Mutex::default()) }) as _)
     }
 

@@ -1,9 +1,6 @@
 //! `ui`, and the console that `run --ui` serves beside a run.
 
-use std::{
-    io::{self, IsTerminal},
-    path::Path,
-};
+use std::path::Path;
 
 use anyhow::Result;
 use goppi::{CancellationToken, Records};
@@ -11,6 +8,7 @@ use goppi::{CancellationToken, Records};
 use crate::{
     args::Listening,
     console::Server,
+    prompt::is_attended,
     signals::Signals,
     text::{command, note, print},
 };
@@ -44,8 +42,7 @@ pub async fn start(dir: &Path, args: &Listening, is_json: bool) -> Result<Server
 
 /// After a run: keeps the console up for a person at the terminal, and elsewhere for as long as a page is open.
 pub async fn outlast(server: Server, dir: &Path, stop: &CancellationToken) {
-    let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal();
-    if is_attended && !stop.is_cancelled() {
+    if is_attended() && !stop.is_cancelled() {
         note("The console stays up until you press Ctrl-C.");
         stop.cancelled().await;
     }
