@@ -12,6 +12,7 @@
 mod builtin;
 mod database;
 mod error;
+mod folder;
 mod notes;
 mod orders;
 mod server;

@@ -17,7 +17,7 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::Recursiv
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{Builtin, error::ToolError, travel::Folder};
+use crate::{Builtin, error::ToolError, folder::Folder, travel::resources};
 
 /// What a tool does to the world.
 #[derive(Clone, Copy, PartialEq)]
@@ -184,7 +184,7 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
         reject_cursor(page.as_ref())?;
-        self.with_files(Folder::list).await.map(ListResourcesResult::with_all_items)
+        self.with_files(resources::list).await.map(ListResourcesResult::with_all_items)
     }
 
     async fn read_resource(
@@ -192,7 +192,7 @@ impl ServerHandler for Server {
         request: ReadResourceRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let contents = self.with_files(move |folder| folder.resource(&request.uri)).await?;
+        let contents = self.with_files(move |folder| resources::read(folder, &request.uri)).await?;
         Ok(ReadResourceResult::new(vec![contents]).into())
     }
 }

@@ -1,10 +1,10 @@
 //! Reading a user's records from CSV or JSON, with errors that name the row.
 
-use std::{collections::HashMap, fs::File, io::Read, path::Path};
+use std::{collections::HashMap, path::Path};
 
 use serde_json::{Map, Number, Value};
 
-use crate::{Error, text};
+use crate::{Error, folder::read_file, text};
 
 /// The most bytes in a table: some hundreds of thousands of rows.
 const MAX_TABLE_BYTES: u64 = 64 << 20;
@@ -45,16 +45,6 @@ impl Row {
     pub fn currency(&self) -> Result<String, String> {
         Ok(self.optional("currency")?.unwrap_or_else(|| "KRW".into()))
     }
-}
-
-/// The whole of a file that is at most `max_bytes` long.
-pub(crate) fn read_file(path: &Path, max_bytes: u64) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > max_bytes {
-        return Err(std::io::Error::other(format!("it is larger than the limit of {} MiB", max_bytes >> 20)));
-    }
-    Ok(bytes)
 }
 
 /// Reads the table at `path`. See [`parse`].

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::{Error, Settings, error::ToolError, travel::Folder};
+use crate::{Error, Settings, error::ToolError, folder::Folder};
 
 const VARIABLE: &str = "NOTES_DOCS_DIR";
 const ENDINGS: [&str; 3] = ["md", "markdown", "txt"];
@@ -32,9 +32,9 @@ pub(super) fn read(folder: &Folder) -> Result<Documents, ToolError> {
     let too_much =
         |what| ToolError(format!("{VARIABLE} holds more than {what}. The operator must name a smaller folder."));
     folder.root().read_dir().map_err(|error| ToolError(format!("Cannot open {VARIABLE}: {error}.")))?;
-    let names = folder.list().map_err(|_| too_much("10,000 files"))?.into_iter().map(|file| file.name);
+    let names = folder.names().ok_or_else(|| too_much("10,000 files"))?;
     let (mut documents, mut total_bytes) = (Documents::default(), 0);
-    for name in names.filter(|name| is_text(name)) {
+    for name in names.into_iter().filter(|name| is_text(name)) {
         match folder.read(&name).map(|bytes| bytes.map(|bytes| String::from_utf8(bytes.into_owned()))) {
             Ok(Some(Ok(text))) => {
                 total_bytes += text.len();

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::{sync::oneshot, task::spawn_blocking};
 
 use super::{all_notes, documents, passages};
-use crate::{Error, Settings, database::Database, error::ToolError, text, travel::Folder};
+use crate::{Error, Settings, database::Database, error::ToolError, folder::Folder, text};
 
 pub(super) const DESCRIPTION: &str =
     "Search the saved notes and the documents. Returns the most relevant passages, best first, each with its source.";

@@ -1,16 +1,16 @@
 //! The `travel` server: products from a data folder, whose files are its resources.
 
-mod folder;
+pub(crate) mod resources;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::folder::Folder;
 use crate::{
     Error, Settings,
     error::ToolError,
+    folder::Folder,
     server::{Effect, Offer},
     table, text,
 };
@@ -18,19 +18,35 @@ use crate::{
 /// The most products, or regions, in one result.
 const MAX_LISTED: usize = 100;
 
+const SAMPLE: [(&str, &[u8]); 6] = [
+    ("P01.md", include_bytes!("sample/P01.md")),
+    ("P02.md", include_bytes!("sample/P02.md")),
+    ("P03.md", include_bytes!("sample/P03.md")),
+    ("P04.md", include_bytes!("sample/P04.md")),
+    ("README.md", include_bytes!("sample/README.md")),
+    ("products.csv", include_bytes!("sample/products.csv")),
+];
+
 struct Catalogue {
     folder: Arc<Folder>,
     products: Vec<Product>,
 }
 
 pub(crate) fn open(settings: &Settings) -> Result<Offer, Error> {
-    let folder = Arc::new(settings.path("TRAVEL_DIR").map_or(Ok(Folder::Sample), |path| Folder::open(&path))?);
+    let folder = Arc::new(open_folder(settings)?);
     let products = read_products(&folder)?;
     let catalogue = &Arc::new(Catalogue { folder: Arc::clone(&folder), products });
     Ok(Offer::default()
         .tool("find_products", "List the travel products of a region.", Effect::Reads, catalogue, find_products)
         .tool("get_product", "Get a travel product's details by its id.", Effect::Reads, catalogue, get_product)
         .files(folder))
+}
+
+fn open_folder(settings: &Settings) -> Result<Folder, Error> {
+    let Some(path) = settings.path("TRAVEL_DIR") else { return Ok(Folder::Sample(&SAMPLE)) };
+    path.canonicalize()
+        .map(Folder::Disk)
+        .map_err(|error| Error::file(path, format_args!("cannot open TRAVEL_DIR: {error}")))
 }
 
 fn read_products(folder: &Folder) -> Result<Vec<Product>, Error> {
