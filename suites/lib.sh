@@ -113,6 +113,16 @@ conda_install() {
     micromamba "$action" --quiet --yes --prefix "$installs/$1" --override-channels --channel conda-forge "${@:2}"
 }
 
+# Debian's PostgreSQL, and Temporal's `temporal` on the PATH.
+install_cluster_services() {
+    if ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
+        apt-get update --quiet=2
+        DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --no-install-recommends postgresql
+    fi
+    conda_install temporal temporalio-cli=1.7.0
+    export PATH="$PATH:$installs/temporal/bin"
+}
+
 # expect TEXT COMMAND...: the command succeeds, and prints the text.
 expect() {
     expect_exit 0 "$@"

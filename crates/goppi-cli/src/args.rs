@@ -128,6 +128,11 @@ pub enum Command {
     Serve(Serve),
     /// Serve the web console, and print its address
     Ui(Listening),
+    /// Drive the items of the job's runs, as one of its [cluster]'s workers
+    #[command(after_help = "On SIGTERM or Ctrl-C it takes no more items, hands back those it has, and exits 0.")]
+    Worker(Worker),
+    /// Move the job's history and ledger from its folder to its `store` on PostgreSQL
+    Migrate,
     /// Print the JSON Schema of goppi.toml
     Schema,
     /// Print a completion script for a shell
@@ -135,6 +140,16 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub struct Worker {
+    /// Drive N items at once, in place of the job's `concurrency`
+    #[arg(long, value_name = "N")]
+    pub slots: Option<std::num::NonZeroUsize>,
+    /// Follow each model call and tool call
+    #[arg(short, long)]
+    pub verbose: bool,
 }
 
 #[derive(Args)]

@@ -1,5 +1,11 @@
 //! Requests to stop.
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Signal {
+    Interrupt,
+    Terminate,
+}
+
 /// Ctrl-C, and the system's own request to end.
 pub struct Signals {
     #[cfg(unix)]
@@ -20,10 +26,10 @@ impl Signals {
         Ok(Self { kinds: (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?) })
     }
 
-    pub async fn next(&mut self) {
+    pub async fn next(&mut self) -> Signal {
         tokio::select! {
-            _ = self.kinds.0.recv() => {}
-            _ = self.kinds.1.recv() => {}
+            _ = self.kinds.0.recv() => Signal::Interrupt,
+            _ = self.kinds.1.recv() => Signal::Terminate,
         }
     }
 }

@@ -36,7 +36,7 @@ pub enum Error {
         problem: String,
     },
     /// The address is not loopback, and there is no token.
-    #[error("other machines can reach {0}, so it needs a bearer token; set one, or listen on 127.0.0.1")]
+    #[error("other machines can reach {0}, so it needs a bearer token; set GOPPI_TOKEN, or listen on 127.0.0.1")]
     TokenRequired(String),
     /// The token could not be sent in a header.
     #[error("the bearer token must be printable ASCII with no spaces, and not empty")]

@@ -84,12 +84,6 @@ impl Error {
     }
 }
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Store(error.into())
-    }
-}
-
 impl From<ModelError> for Error {
     fn from(error: ModelError) -> Self {
         match error {

@@ -11,12 +11,16 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// its own: whether a request may be repeated is for the caller to say.
 pub fn client() -> reqwest::ClientBuilder {
     // This fails only when the program has already chosen a provider, which then serves as well.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = cryptography().install_default();
     reqwest::Client::builder()
         .user_agent(concat!("goppi/", env!("CARGO_PKG_VERSION")))
         .retry(reqwest::retry::never())
         .redirect(reqwest::redirect::Policy::none())
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only a C compiler")]
+pub(crate) fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// A [`client`] for the origin of `url` alone. Loopback skips any proxy, and the system's certificates are read only

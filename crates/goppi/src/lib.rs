@@ -23,6 +23,9 @@ mod tools;
 pub mod vars;
 mod view;
 
+/// The next step for somebody whose build lacks what their job file or command needs.
+pub const GET_CLUSTER: &str = "install goppi again with `--features cluster` added to the `cargo install` command";
+
 pub use error::Error;
 pub use goppi_core::{
     Ending, InputRequest, Outcome as CallOutcome, Reason,
@@ -31,6 +34,8 @@ pub use goppi_core::{
 pub use items::normal_name;
 pub use job::{Import, Imported, JOB_FILE, Job, ServerList, Variable, with_dotenv};
 pub use replay::{Difference, Replayed, replay};
+#[cfg(feature = "cluster")]
+pub use run::cluster::{migrate, work};
 pub use run::{AgentServer, Approver, Assistant, Options, Outcome, Progress, Summary, Watcher, ask, call, run, undo};
 pub use store::{Break, Breakdown, Counts, STATE_DIR, Spending, StoreError, Use, Verified, state_dir};
 pub use tokio_util::sync::CancellationToken;
@@ -40,3 +45,8 @@ pub use view::{
     Approval, Case, ExportFormat, Exported, Failure, Found, ItemFilter, ItemSummary, Line, Overview, Page, Pulse,
     Records, RunSummary, Settled, Status, Story, Stretch, Write,
 };
+
+/// Locks a mutex whose contents are whole after every statement, so that a panic elsewhere cannot have spoilt them.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

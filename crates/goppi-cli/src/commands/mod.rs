@@ -1,6 +1,8 @@
 //! One module for each group of commands.
 
 mod chat;
+#[cfg(feature = "cluster")]
+mod cluster;
 pub mod decide;
 pub mod eval;
 mod export;
@@ -52,6 +54,14 @@ pub async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Serve(args) => serve::serve(&dir, args).await?,
         Command::Login { server } => tools::login(&dir, &server).await?,
         Command::Ui(args) => ui::ui(&dir, &args).await?,
+        #[cfg(feature = "cluster")]
+        Command::Worker(args) => cluster::worker(&dir, args).await?,
+        #[cfg(feature = "cluster")]
+        Command::Migrate => cluster::migrate(&dir).await?,
+        #[cfg(not(feature = "cluster"))]
+        Command::Worker(_) | Command::Migrate => {
+            return Err(crate::exit::refuse("this build of goppi has no cluster mode", goppi::GET_CLUSTER));
+        }
         Command::Schema => print_json(&Job::schema())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -11,7 +11,7 @@ use crate::{
     narrate,
     progress::{Detail, Display},
     prompt::Terminal,
-    signals::Signals,
+    signals::{Signal, Signals},
     text::{brief, command, dollars, id_argument, note, one_line, plain, print, print_json},
 };
 
@@ -19,12 +19,12 @@ pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
     let job = Job::load(dir)?;
     let display = Display::new(Detail::Plan, args.driving.json);
     let Run { limit, only, name, dry_run, .. } = args;
-    let mut options = Options { limit, only, name, dry_run, ..driving(&display, &args.driving) };
+    let stop = stop_on_signal(&display, job.has_workers() && !dry_run);
+    let mut options = Options { limit, only, name, dry_run, ..driving(&display, &args.driving, stop.clone()) };
     let console = if args.ui { Some(super::ui::start(dir, &args.listening, args.driving.json).await?) } else { None };
     if args.ui {
         (options.wait, options.approver) = (true, None);
     }
-    let stop = options.stop.clone();
     let summary = goppi::run(job, options).await;
     let rehearsed = display.close();
     if summary.is_err() && display.has_finished_any() && !dry_run {
@@ -87,7 +87,8 @@ fn close(summary: &Summary, dir: &Path, dry_run: bool) -> Vec<String> {
 pub async fn ask(dir: &Path, args: Ask) -> Result<Exit> {
     let job = Job::load(dir)?;
     let display = Display::new(Detail::Notices, args.driving.json);
-    let asked = goppi::ask(job, &args.text.join(" "), driving(&display, &args.driving)).await;
+    let asked =
+        goppi::ask(job, &args.text.join(" "), driving(&display, &args.driving, stop_on_signal(&display, false))).await;
     display.close();
     let (outcome, story) = asked?;
     match &story.answer {
@@ -132,24 +133,37 @@ pub(super) fn standing(story: &Story, dir: &Path) -> String {
     }
 }
 
-pub(super) fn driving(display: &Arc<Display>, args: &Driving) -> Options {
-    Options { model: args.model.clone(), wait: args.wait, follow: args.verbose, ..attended(display) }
+pub(super) fn driving(display: &Arc<Display>, args: &Driving, stop: CancellationToken) -> Options {
+    Options { model: args.model.clone(), wait: args.wait, follow: args.verbose, ..attended_until(display, stop) }
 }
 
 /// Options that show progress, ask the person at the terminal, and stop on a signal.
 pub(super) fn attended(display: &Arc<Display>) -> Options {
+    attended_until(display, stop_on_signal(display, false))
+}
+
+fn attended_until(display: &Arc<Display>, stop: CancellationToken) -> Options {
+    Options { watcher: Some(display.watcher()), approver: Terminal::approver(display), stop, ..Options::default() }
+}
+
+/// With `has_workers`, only a person's Ctrl-C stops the work: it must outlive a machine that is being shut down.
+pub(super) fn stop_on_signal(display: &Arc<Display>, has_workers: bool) -> CancellationToken {
     let stop = CancellationToken::new();
     let (stopping, shown) = (stop.clone(), Arc::clone(display));
     if let Ok(mut signals) = Signals::listen() {
         tokio::spawn(async move {
-            signals.next().await;
-            stopping.cancel();
+            let is_detaching = signals.next().await == Signal::Terminate && has_workers;
             shown.release();
-            shown.say("Stopping once the calls in flight are recorded. Press Ctrl-C again to stop at once.");
-            signals.next().await;
+            if is_detaching {
+                shown.say("Detached. The workers go on, and `goppi run` attaches again.");
+            } else {
+                stopping.cancel();
+                shown.say("Stopping once the calls in flight are recorded. Press Ctrl-C again to stop at once.");
+                signals.next().await;
+            }
             shown.close();
             std::process::exit(Exit::Interrupted as i32);
         });
     }
-    Options { watcher: Some(display.watcher()), approver: Terminal::approver(display), stop, ..Options::default() }
+    stop
 }

@@ -237,6 +237,6 @@ pub(super) async fn or_interrupted(work: impl Future<Output = Result<Exit>>) -> 
     let mut signals = Signals::listen()?;
     tokio::select! {
         ended = work => ended,
-        () = signals.next() => Ok(Exit::Interrupted),
+        _ = signals.next() => Ok(Exit::Interrupted),
     }
 }

@@ -20,7 +20,7 @@ pub async fn ui(dir: &Path, args: &Listening) -> Result<()> {
     signals.next().await;
     tokio::select! {
         () = server.close() => {}
-        () = signals.next() => {}
+        _ = signals.next() => {}
     }
     Ok(())
 }

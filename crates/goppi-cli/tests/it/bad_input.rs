@@ -230,3 +230,13 @@ fn terminal_escapes_from_items_models_and_tools_stay_text() {
     }
     assert_eq!(job.read("reports/answers.md"), format!("It is {ESCAPES}."), "a report is the answer as it was given");
 }
+
+#[cfg(not(any(feature = "cluster", feature = "cluster-suite")))]
+#[test]
+fn a_build_without_the_cluster_feature_says_how_to_get_it() {
+    let job = Job::new("store = 'postgres://127.0.0.1/jobs'\nitems = ['a']", answers);
+    for command in ["run", "status", "worker", "migrate"] {
+        job.goppi(command).exits(2).says("--features cluster");
+    }
+    assert!(job.provider.requests().is_empty());
+}

@@ -12,6 +12,8 @@ mod by_hand;
 mod chat;
 #[cfg(unix)]
 mod chat_terminal;
+#[cfg(all(feature = "cluster-suite", target_os = "linux"))]
+mod cluster;
 mod context_window;
 mod deferred_tools;
 mod doubt;

@@ -41,8 +41,8 @@ impl Job {
         let homes = ["HOME", "USERPROFILE", "LOCALAPPDATA", "HF_HOME"].map(|name| (name, home.clone()));
         let services =
             ["OPEN_METEO_BASE_URL", "OPEN_METEO_GEOCODING_URL", "HF_ENDPOINT"].map(|name| (name, provider.url()));
-        let no_download = [("GOPPI_EMBEDDING_MODEL", "none".to_owned())];
-        let env = needed.into_iter().flatten().chain(homes).chain(services).chain(no_download).chain(provider.env());
+        let own = [("GOPPI_EMBEDDING_MODEL", "none".to_owned()), ("JOB_NAME", format!("job_{}", fastrand::u64(..)))];
+        let env = needed.into_iter().flatten().chain(homes).chain(services).chain(own).chain(provider.env());
         let job = Self { env: env.map(|(name, value)| (name.to_owned(), value)).collect(), provider, root };
         [job.dir(), home.into()].iter().for_each(|folder| fs::create_dir(folder).unwrap());
         job
@@ -82,7 +82,8 @@ impl Job {
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
+        let content = content.as_ref();
+        fs::write(path, if name == "goppi.toml" { with_test_store(content) } else { content.to_vec() }).unwrap();
     }
 
     #[track_caller]
@@ -197,7 +198,18 @@ impl Job {
 pub const UNPRICED: &str = "model = 'ollama:scripted'\nprovider.concurrency = 32\n";
 
 /// The binary under test.
-pub const GOPPI: &str = env!("CARGO_BIN_EXE_goppi");
+pub const GOPPI: &str = match option_env!("GOPPI_UNDER_TEST") {
+    Some(given) => given,
+    None => env!("CARGO_BIN_EXE_goppi"),
+};
+
+/// With `GOPPI_TEST_STORE` set, every job that names no store keeps its log in that database.
+fn with_test_store(toml: &[u8]) -> Vec<u8> {
+    let has_store = String::from_utf8_lossy(toml).lines().any(|line| line.starts_with("store ="));
+    let store = std::env::var("GOPPI_TEST_STORE").ok().filter(|_| !has_store);
+    [store.map(|url| format!("store = '{url}'\nname = '${{JOB_NAME}}'\n")).unwrap_or_default().as_bytes(), toml]
+        .concat()
+}
 
 /// A process that was started. It is killed when dropped.
 pub struct Running {
@@ -256,8 +268,12 @@ impl Running {
     /// Ctrl-C.
     #[cfg(unix)]
     pub fn interrupt(&self) {
-        use nix::{sys::signal, unistd::Pid};
-        signal::kill(Pid::from_raw(self.child.id().cast_signed()), signal::SIGINT).unwrap();
+        self.signal(nix::sys::signal::SIGINT);
+    }
+
+    #[cfg(unix)]
+    pub fn signal(&self, signal: nix::sys::signal::Signal) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
     }
 }
 

@@ -291,7 +291,7 @@ fn a_dry_run_lists_writes_and_leaves_no_trace() {
 #[test]
 fn the_rule_in_the_manuals_guide_works_as_printed() {
     let manual = &files(&std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs"))["writes.md"];
-    let rule = manual.split("```toml").last().unwrap().split("```").next().unwrap();
+    let rule = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     let tool = |name, result: &'static str| Tool::new(name, move |_| Ok(result.into()));
     let tools = [tool("send_payment", "{}"), tool("get_invoice", r#"{"status": "paid"}"#), tool("void_payment", "{}")];
     let server = ToolServer::start(Dialect::Stateless, tools);

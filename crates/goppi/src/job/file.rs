@@ -33,6 +33,12 @@ pub(crate) struct JobFile {
     pub require: Vec<String>,
     /// What becomes of an item's writes when it fails for good.
     pub on_failure: OnFailure,
+    /// A `postgres://` URL, to keep the log there in place of the job's `.goppi` folder.
+    pub store: Option<Secret>,
+    /// What tells this job from others in that database. The default is `default`.
+    pub name: Option<String>,
+    /// Has `goppi worker` processes do the work, on any number of machines.
+    pub cluster: Option<ClusterFile>,
     /// Settings of the model's provider.
     pub provider: ProviderConfig,
     /// The MCP servers, by name.
@@ -49,6 +55,26 @@ pub(crate) struct JobFile {
     pub summary: Option<SummaryFile>,
     /// Settings of the audit log.
     pub audit: AuditFile,
+}
+
+/// Text that may hold a password.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(crate) struct Secret(String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("…")
+    }
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct ClusterFile {
+    /// Temporal's address, as `host:7233`. The default comes from Temporal's own settings, such as `TEMPORAL_ADDRESS`.
+    pub temporal: Option<String>,
+    /// How long a worker may be silent before others take its items over. The default is `30s`.
+    pub heartbeat: Option<Span>,
 }
 
 /// An agent with a context, a model, tools and limits of its own.
@@ -288,6 +314,11 @@ impl<'de> Deserialize<'de> for Span {
 }
 
 impl JobFile {
+    /// The URL of its store, if that is not in its folder.
+    pub fn store(&self) -> Option<&str> {
+        self.store.as_ref().map(|url| url.0.as_str())
+    }
+
     /// The keys that describe the job's own agent.
     pub fn agent(&self) -> AgentFile {
         AgentFile {

@@ -2,6 +2,8 @@
 
 mod dotenv;
 pub(crate) mod file;
+#[cfg(feature = "cluster")]
+mod fingerprint;
 mod import;
 mod login;
 mod role;
@@ -26,11 +28,14 @@ use crate::{
     files,
     items::{Identity, ReportTemplate},
     run::SummaryJob,
+    store::Location,
     vars::Vars,
 };
 
 /// The name of a job's file in its folder.
 pub const JOB_FILE: &str = "goppi.toml";
+
+const SHORTEST_HEARTBEAT: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// A job that is ready to [`run`](crate::run).
 #[derive(Debug)]
@@ -39,6 +44,10 @@ pub struct Job {
     pub(crate) file: JobFile,
     pub(crate) source: Source,
     pub(crate) vars: Vars,
+    pub(crate) location: Location,
+    /// The job file, with its variables unexpanded.
+    #[cfg(feature = "cluster")]
+    text: String,
     pub(crate) role: Role,
     pub(crate) output: Option<Value>,
     pub(crate) prompt: Template,
@@ -82,6 +91,9 @@ impl Job {
         let report = checked(report, ReportTemplate::reads, &["item", "id", "run"], &source.at("report"))?;
         Ok(Self {
             dir: dir.to_owned(),
+            location: Location::of(dir, &file, &source, &vars)?,
+            #[cfg(feature = "cluster")]
+            text: text.to_owned(),
             file,
             source,
             vars,
@@ -111,6 +123,11 @@ impl Job {
         &self.vars
     }
 
+    /// Whether workers run its plan, so that the work goes on without the caller of [`run`](crate::run).
+    pub fn has_workers(&self) -> bool {
+        self.file.cluster.is_some()
+    }
+
     /// The JSON Schema of `goppi.toml`, for editors.
     pub fn schema() -> Value {
         let mut settings = schemars::generate::SchemaSettings::draft07();
@@ -120,8 +137,19 @@ impl Job {
 
     /// Reads the job file without needing the variables or the files that it names.
     pub(crate) fn peek(dir: &Path) -> Result<JobFile, Error> {
+        Ok(Self::glance(dir)?.0)
+    }
+
+    /// Where the job in `dir` keeps its store, found as by [`peek`](Self::peek).
+    pub(crate) fn locate(dir: &Path) -> Result<Location, Error> {
+        let (file, source, vars) = Self::glance(dir)?;
+        Location::of(dir, &file, &source, &vars)
+    }
+
+    fn glance(dir: &Path) -> Result<(JobFile, Source, Vars), Error> {
         let vars = with_dotenv(dir, &Vars::from_process())?;
-        Ok(source::parse(&shown(dir.join(JOB_FILE)), &read_job_file(dir)?, &vars, Unset::Keep)?.0)
+        let (file, source) = source::parse(&shown(dir.join(JOB_FILE)), &read_job_file(dir)?, &vars, Unset::Keep)?;
+        Ok((file, source, vars))
     }
 }
 
@@ -158,6 +186,17 @@ fn check_settings(file: &JobFile, source: &Source) -> Result<(), Error> {
     for (name, server) in &file.servers {
         let place = source.at("servers").at(name);
         server.check().map_err(|message| place.nearest_in(&message).error(&message, source::SEE_SCHEMA))?;
+    }
+    match &file.cluster {
+        Some(_) if file.store().is_none() => {
+            let hint = "add `store = \"postgres://…\"` above the first [table] of the file";
+            return Err(source.at("cluster").error("workers need a log that they can all reach", hint));
+        }
+        Some(cluster) if cluster.heartbeat.is_some_and(|span| span.0 < SHORTEST_HEARTBEAT) => {
+            let message = format!("it is below {SHORTEST_HEARTBEAT:?}");
+            return Err(source.at("cluster").at("heartbeat").error(message, "give a length such as \"30s\""));
+        }
+        _ => {}
     }
     match &file.notify {
         Some(notify) if notify.command.is_none() && notify.url.is_none() => {

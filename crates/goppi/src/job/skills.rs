@@ -25,7 +25,7 @@ const MOST_FILES_LISTED: usize = 200;
 pub(crate) struct Skill {
     pub name: String,
     description: String,
-    body: String,
+    pub(super) body: String,
     /// With its links resolved.
     folder: PathBuf,
 }

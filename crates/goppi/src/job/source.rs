@@ -93,8 +93,8 @@ pub(crate) fn explain_serde(message: &str) -> Option<(String, String)> {
 }
 
 fn explain(message: &str) -> (String, String) {
-    const TOP_LEVEL: [&str; 10] =
-        ["model", "skill", "skills", "prompt", "items", "id", "report", "output", "require", "on_failure"];
+    const TOP_LEVEL: [&str; 11] =
+        ["model", "skill", "skills", "prompt", "items", "id", "report", "output", "require", "on_failure", "store"];
     let misplaced = TOP_LEVEL.iter().find(|name| message.starts_with(&format!("unknown field `{name}`")));
     match (explain_serde(message), misplaced) {
         (Some((message, _)), Some(name)) => (message, format!("`{name}` belongs above the first [table] of the file")),

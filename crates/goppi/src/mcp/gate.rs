@@ -1,6 +1,9 @@
 //! Holds calls back to what a server may be asked to bear.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use tokio::time::Instant;
@@ -18,6 +21,10 @@ const RAMP_TIME: Duration = Duration::from_millis(100);
 
 pub(super) struct Gate {
     places: Semaphore,
+    /// How many `places` there are, if the job file says.
+    concurrency: Option<u32>,
+    /// How many processes have the rate and the concurrency between them.
+    sharers: AtomicU32,
     starting: Option<Semaphore>,
     /// The time between two starts, and the earliest next start.
     pace: Option<(Duration, Mutex<Instant>)>,
@@ -28,14 +35,21 @@ impl Gate {
         let most = if config.url.is_some() { socket_share() } else { Semaphore::MAX_PERMITS };
         Ok(Self {
             places: Semaphore::new(config.concurrency.map_or(most, |wanted| wanted.min(most))),
+            concurrency: config.concurrency.and_then(|wanted| wanted.min(most).try_into().ok()),
+            sharers: AtomicU32::new(1),
             starting: config.url.is_some().then(|| Semaphore::new(RAMP_CALLS)),
             pace: config.call_interval()?.map(|interval| (interval, Mutex::new(Instant::now()))),
         })
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn share_among(&self, processes: u32) {
+        self.sharers.store(processes, Relaxed);
+    }
+
     /// Waits for a place among the calls in flight, first come first served.
     pub async fn enter(&self) -> Option<SemaphorePermit<'_>> {
-        self.places.acquire().await.ok()
+        self.places.acquire_many(self.concurrency.map_or(1, |all| all.min(self.sharers.load(Relaxed)))).await.ok()
     }
 
     /// Makes a call once its turn in a burst has come.
@@ -62,7 +76,7 @@ impl Gate {
             tokio::time::sleep_until(*next).await;
         }
         let late = next.elapsed().saturating_sub(TIMER_SLACK);
-        *next += late + *interval;
+        *next += late + interval.saturating_mul(self.sharers.load(Relaxed));
     }
 }
 

@@ -1,5 +1,8 @@
 //! What a server may say while a call runs: a question for a person, and how far it has come.
 
+use std::time::SystemTime;
+
+use super::CallError;
 use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::{Map, Value, json};
 
@@ -21,6 +24,16 @@ pub(crate) struct Pausing<'a> {
     pub pause: Option<&'a (dyn Fn(Round) + Send + Sync)>,
     /// If set, the call is not made anew, but goes on from here.
     pub earlier: Option<&'a Continuation>,
+    /// Is asked once the call's turn has come: until when it may leave, if at all.
+    pub clearance: Option<&'a (dyn Fn() -> BoxFuture<'static, Option<SystemTime>> + Send + Sync)>,
+}
+
+impl Pausing<'_> {
+    /// The time by which the call must have left, if there is one.
+    pub async fn clear(&self) -> Result<Option<SystemTime>, CallError> {
+        let Some(clearance) = self.clearance else { return Ok(None) };
+        clearance().await.map(Some).ok_or_else(|| CallError::not_sent("its item was taken over"))
+    }
 }
 
 /// What `input_required` holds: the `requestState`, and each question under its key.

@@ -5,7 +5,7 @@ mod lists;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use reqwest::header::HeaderMap;
 use rmcp::model::{ClientRequest, CustomRequest, CustomResult, ErrorData, ServerCapabilities, ServerResult};
@@ -35,6 +35,8 @@ pub(super) struct Request<'a> {
     pub timeout: Duration,
     pub headers: HeaderMap,
     pub is_write: bool,
+    /// After this time it is not sent at all.
+    pub leave_by: Option<SystemTime>,
     pub asking: Asking<'a>,
     /// Whether a question of the server's that may have been for this request went without consent.
     pub was_refused: AtomicBool,
@@ -47,6 +49,7 @@ impl Request<'_> {
             timeout,
             headers: HeaderMap::new(),
             is_write: false,
+            leave_by: None,
             asking: Asking::default(),
             was_refused: AtomicBool::new(false),
         }
@@ -146,7 +149,7 @@ impl Link {
         if let Some((_, refusal)) = lock(&self.refusal).as_ref().filter(|(when, _)| when.elapsed() < REFUSAL_HOLDS) {
             return Err(refusal.clone());
         }
-        let (ticket, mut events) = self.inbox.issue(request.headers.clone(), request.asking);
+        let (ticket, mut events) = self.inbox.issue(request.headers.clone(), request.asking, request.leave_by);
         let mut pending = Pending { inbox: &self.inbox, ticket: ticket.clone(), handle: None };
         let mut message = CustomRequest::new(request.method, Some(params));
         message.extensions.insert(ticket.clone());

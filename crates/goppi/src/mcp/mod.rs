@@ -28,9 +28,4 @@ pub use output::ToolOutput;
 pub(crate) use secrets::names_a_secret;
 pub use server::{Server, ToolCall};
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Locks a mutex whose contents are whole after every statement, so that a panic elsewhere cannot have spoilt them.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::lock;

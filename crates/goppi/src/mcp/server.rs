@@ -53,6 +53,12 @@ impl Server {
         Ok(Self { keeper, gate })
     }
 
+    /// Keeps to one share of the server's `rate` and `concurrency`, which this many processes have between them.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn share_among(&self, processes: u32) {
+        self.gate.share_among(processes);
+    }
+
     /// The latest list of tools.
     pub fn tools(&self) -> Arc<[RemoteTool]> {
         self.keeper.catalog().tools.clone()
@@ -137,7 +143,7 @@ impl Server {
             request.was_refused.store(true, Relaxed);
         }
         for round in 0..=MAX_INPUT_ROUNDS {
-            let mut result = match self.send(request, params).await {
+            let mut result = match self.send(request, params, pausing).await {
                 Ok(Ok(result)) if result["resultType"] == "input_required" => result,
                 // The earlier rounds did arrive, and nothing says that they had no effect.
                 Err(CallError::NotSent { message } | CallError::Unavailable { message, .. }) if round > 0 => {
@@ -168,22 +174,28 @@ impl Server {
     }
 
     /// Sends one round, and takes the time that it used off the request's allowance.
-    async fn send(&self, request: &mut Request<'_>, params: Value) -> Result<Reply, CallError> {
+    async fn send(&self, request: &mut Request<'_>, params: Value, pausing: Pausing<'_>) -> Result<Reply, CallError> {
         let _place = self.gate.enter().await;
         while let Some(time) = self.keeper.link(false).await?.throttled_until() {
             tokio::time::sleep_until(time).await;
         }
         // Boxed once it may start, so that the calls that wait stay small.
-        self.gate.ramp(|| Box::pin(self.send_now(request, params))).await
+        self.gate.ramp(|| Box::pin(self.send_now(request, params, pausing))).await
     }
 
-    async fn send_now(&self, request: &mut Request<'_>, params: Value) -> Result<Reply, CallError> {
+    async fn send_now(
+        &self,
+        request: &mut Request<'_>,
+        params: Value,
+        pausing: Pausing<'_>,
+    ) -> Result<Reply, CallError> {
         if self.gate.is_paced() {
             // Turns taken while the server is down would all fall due at once when it is back.
             self.keeper.link(false).await?;
             self.gate.pace().await;
         }
         let link = self.keeper.link(request.is_write).await?;
+        request.leave_by = pausing.clear().await?;
         let sent = Instant::now();
         let reply = link.request(request, params).await;
         request.timeout = request.timeout.saturating_sub(sent.elapsed());

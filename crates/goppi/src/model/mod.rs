@@ -209,6 +209,17 @@ impl Model {
         !matches!(self.backend, Backend::Remote(_))
     }
 
+    /// Shares its provider's limits with `others`, who know of a pause that lasts for `quiet`. Gives what is left of the
+    /// pause that holds now.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn share(&self, others: u32, quiet: Duration) -> Duration {
+        match &self.backend {
+            Backend::Remote(remote) => remote.gate.share(others, quiet),
+            #[cfg(feature = "local")]
+            Backend::Local(_) => Duration::ZERO,
+        }
+    }
+
     /// How many tokens the model can take in, if that is known.
     ///
     /// The first call may wait some tens of milliseconds for the price table, so leave it until a reply has come.

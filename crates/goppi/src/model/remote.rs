@@ -36,7 +36,7 @@ const CANARY_TIME: Duration = Duration::from_secs(30);
 /// A model behind an HTTP API.
 pub(super) struct Remote {
     transport: Transport,
-    gate: Arc<Gate>,
+    pub gate: Arc<Gate>,
     notify: Notify,
     /// For Ollama, which cuts a long prompt without a word.
     window: Option<ollama::Window>,

@@ -1,6 +1,6 @@
 //! Lets the agents of a process share what must exist only once, such as a provider's queue or a loaded model.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 /// The values in use, by key. A value is dropped with its last user.
 pub(super) struct Registry<K, V>(Mutex<Vec<(K, Weak<V>)>>);
@@ -11,7 +11,7 @@ impl<K: PartialEq, V> Registry<K, V> {
     }
 
     pub fn share(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
-        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = crate::lock(&self.0);
         entries.retain(|(_, value)| value.strong_count() > 0);
         let known = entries.iter().filter(|(known, _)| *known == key).find_map(|(_, value)| value.upgrade());
         known.unwrap_or_else(|| {

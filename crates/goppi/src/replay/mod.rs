@@ -48,7 +48,7 @@ pub struct Difference {
 /// Replays the item `id`, or all items, of the run with this name or of the latest. It needs no key and no server, and
 /// changes nothing.
 pub fn replay(job: &Job, run: Option<&str>, id: Option<&str>) -> Result<Replayed, Error> {
-    Records::open(&job.dir)?.read(|log| {
+    Records::of(job)?.read(|log| {
         let never_ran =
             || Error::request("there is nothing to replay", "the job has not run yet; start it with `goppi run`");
         let only = id.map(|id| view::find_item(log, run, id).and_then(|id| Ok(log.item(id)?))).transpose()?;

@@ -4,7 +4,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use futures_util::{
@@ -27,7 +27,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{Assistant, Options, Outcome, Progress};
-use crate::{Approval, Error, Job, job, view};
+use crate::{Approval, Error, Job, job, lock, view};
 
 const TOOL: &str = "ask_agent";
 
@@ -80,7 +80,7 @@ impl AgentServer {
     }
 
     fn at_work(&self) -> MutexGuard<'_, HashMap<String, Work>> {
-        self.0.at_work.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.at_work)
     }
 
     /// Dropping the future stops the item.

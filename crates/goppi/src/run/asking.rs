@@ -45,10 +45,19 @@ impl Session {
         };
         let input_tokens =
             question.to_sum_up.map_or_else(|| question.state.tokens_at_most(task), summary_tokens_at_most);
-        let wish = Wish { task, model, input_tokens, output_tokens: limit, is_begun: question.state.turn() > 0 };
+        let wish = Wish {
+            task,
+            seq: question.turn.seq,
+            model,
+            input_tokens,
+            output_tokens: limit,
+            is_begun: question.state.turn() > 0,
+        };
         let Some(granted) = self.stop.run_until_cancelled(budget.reserve(&self.writer, &wish)).await else {
-            let item = task.item;
-            self.writer.run(false, move |log| log.end_hold(item, Some(0.0))).await?;
+            let (item, seq) = (task.item, wish.seq);
+            self.writer
+                .run(false, move |log| log.still_at(item, seq).and_then(|_| log.end_hold(item, Some(0.0))))
+                .await?;
             return Ok(None);
         };
         let granted = granted?;
@@ -63,7 +72,7 @@ impl Session {
         question: &Question<'_>,
         max_output_tokens: u32,
     ) -> Result<Round, Error> {
-        let Question { task, state, time_left, to_sum_up } = *question;
+        let Question { task, state, time_left, to_sum_up, .. } = *question;
         if let Some(record) = to_sum_up {
             let setup = Setup { skill: SUMMARIZER.into(), ..Setup::default() };
             let prefix = &model.prefix_listing(&setup, &[], max_output_tokens);

@@ -1,7 +1,7 @@
 //! The job's agent outside its plan: single questions, chats, and a person's own tool calls. Each is an item like any
 //! other, with the job's limits, ledger and log, and all of this works while the job is running.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use goppi_core::{Args, Call, Event, ItemId, RunId};
 use tokio::sync::Semaphore;
@@ -13,8 +13,8 @@ use super::{
     session::Session,
 };
 use crate::{
-    Error, Job, Story, WriteState,
-    store::{Log, Queue, Store},
+    Error, Job, Story, WriteState, lock,
+    store::{Log, Queue},
     view,
 };
 
@@ -37,7 +37,7 @@ impl Assistant {
 
     async fn with(job: Arc<Job>, options: &Options, needs: Needs) -> Result<Self, Error> {
         refuse_dry_run(options)?;
-        let mut store = Store::create(&job.dir)?;
+        let mut store = job.location.create()?;
         store.begin_driving()?;
         let slots = Semaphore::new(job.file.limits.concurrency());
         let opening = options.stop.run_until_cancelled(Connections::open(job, options, store, needs));
@@ -80,7 +80,7 @@ impl Assistant {
                 if log.state_of(item)?.messages().is_empty() {
                     log.set_input(item, &input)?;
                 }
-                log.append(item, &[told])
+                log.append(item, std::slice::from_ref(&told))
             })
             .await?;
         self.drive(item, options).await
@@ -98,7 +98,7 @@ impl Assistant {
 
     /// The agent's model, such as `ollama:qwen3`.
     pub fn model(&self) -> &str {
-        self.connections.models.get("").map_or("", |model| model.spec())
+        self.connections.model().unwrap_or_default()
     }
 
     /// Goes on with a question or a chat that waited or was stopped. One that has finished is only told again.
@@ -160,9 +160,12 @@ impl Assistant {
         let (runs, input) = (Arc::clone(&self.run), input.into());
         let added = self.connections.writer.run(false, move |log| {
             // Counted on the store's thread, so that a caller who gives up meanwhile leaves no name to be used twice.
-            let (mut shared, mut own) = (runs.lock().unwrap_or_else(PoisonError::into_inner), None);
+            let (mut shared, mut own) = (lock(&runs), None);
             let run = if kind == CHAT { &mut own } else { &mut *shared };
-            let (id, name, count) = match run.take() {
+            let (id, name, count) = match run
+                .take()
+                .filter(|(id, name, _)| log.run(Some(name)).is_ok_and(|it| it.is_some_and(|it| it.id == *id)))
+            {
                 Some((id, name, count)) => (id, name, count + 1),
                 None => log.unused_run_name(kind).and_then(|name| Ok((log.enter_run(&name, false)?, name, 1)))?,
             };

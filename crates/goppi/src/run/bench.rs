@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Error, Job, Spending, Story, state_dir,
-    store::{self, Log, Pause, Store, StoreError},
+    store::{self, Location, Log, Pause, StoreError},
     tools::Catalog,
     view,
 };
@@ -45,7 +45,7 @@ impl Bench {
     pub async fn open(job: &Arc<Job>, options: &Options) -> Result<Self, Error> {
         let state = state_dir(&job.dir)?;
         let folder = TempDir::with_prefix_in("eval-", &state).map_err(Error::file("write in", &state))?;
-        let mut store = Store::create(folder.path())?;
+        let mut store = Location::in_folder(folder.path()).create()?;
         store.begin_driving()?;
         let run = store.write(false, |log| log.enter_run(RUN, false))?;
         let options = Options { dry_run: true, ..options.clone() };
@@ -67,7 +67,7 @@ impl Bench {
     }
 
     pub fn model(&self) -> &str {
-        self.session.models.get("").map_or("", |model| model.spec())
+        self.session.model().unwrap_or_default()
     }
 
     pub fn concurrency(&self) -> usize {
@@ -76,7 +76,7 @@ impl Bench {
 
     pub async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Log<'_>) -> Result<T, StoreError> + Send + 'static,
+        read: impl Fn(&Log<'_>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Error> {
         Ok(self.session.writer.run(false, move |log| read(log)).await?)
     }

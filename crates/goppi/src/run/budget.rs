@@ -32,6 +32,8 @@ pub(super) struct Budget {
 /// A call that wants money.
 pub(super) struct Wish<'a> {
     pub task: &'a Task,
+    /// Its item's sequence number. A driver that was replaced must not touch the money of the next.
+    pub seq: i64,
     pub model: &'a Model,
     /// No fewer than it will have.
     pub input_tokens: u64,
@@ -48,7 +50,7 @@ impl Budget {
     /// Waits until the call's money is set aside, and gives the limit on its reply, which is less than was wished for
     /// the last calls of a budget. Fails when the budget is used up.
     pub async fn reserve(&self, writer: &Writer, wish: &Wish<'_>) -> Result<u32, Error> {
-        let (run, item, budget) = (wish.task.run, wish.task.item, self.usd);
+        let (run, item, seq, budget) = (wish.task.run, wish.task.item, wish.seq, self.usd);
         let (mut output_tokens, has_schema) = (wish.output_tokens, wish.task.agent.output.is_some());
         let (mut place, mut is_short) = (None, self.queue.try_lock().is_err());
         loop {
@@ -58,6 +60,7 @@ impl Budget {
             }
             let usd = wish.model.most_cost(wish.input_tokens, output_tokens, has_schema).await?;
             let short = writer.run(false, move |log| {
+                log.still_at(item, seq)?;
                 let funds = log.funds(run, budget)?;
                 let is_fair_risk = funds.holds < CALLS_AT_ANY_RISK || funds.held_usd + usd <= budget * SHARE_AT_RISK;
                 match usd == 0.0 || (usd <= funds.free_usd && is_fair_risk) {
@@ -91,9 +94,14 @@ impl Budget {
             Some(Err(ModelError::Rejected { .. })) => (lost_usd, is_stinted),
             Some(Err(_)) | None => (lost_usd, false),
         };
-        let (run, item, budget) = (wish.task.run, wish.task.item, self.usd);
-        let funds =
-            writer.run(false, move |log| log.end_hold(item, lost_usd).and_then(|()| log.funds(run, budget))).await?;
+        let (run, item, seq, budget) = (wish.task.run, wish.task.item, wish.seq, self.usd);
+        let funds = writer
+            .run(false, move |log| {
+                log.still_at(item, seq)?;
+                log.end_hold(item, lost_usd)?;
+                log.funds(run, budget)
+            })
+            .await?;
         if is_used_up { Err(self.used_up(funds.abandoned_usd)) } else { Ok(asked) }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use goppi_core::{Millis, Search, Setup};
@@ -11,6 +11,7 @@ use super::{Options, Progress, budget::Budget};
 use crate::{
     Error, Job, STATE_DIR,
     job::Role,
+    lock,
     model::{self, Model, ModelError, Notice, Prefix, ProviderConfig},
     store::{self, Log, Store, Writer},
     telemetry::Telemetry,
@@ -36,6 +37,8 @@ pub(super) struct Connections {
     pub telemetry: Option<Telemetry>,
     pub salt: Arc<str>,
     pub began: Millis,
+    /// See [`Store::is_remote`].
+    pub is_remote: bool,
     /// Who is told what is not about any one sitting.
     options: Options,
     must_ask: Option<&'static str>,
@@ -56,7 +59,7 @@ impl Connections {
         let is_embedded = spec.is_some() && spec.iter().flatten().chain(named).any(|spec| spec.starts_with("local:"));
         let must_ask = is_embedded.then_some(EMBEDDED_ASKS);
         let toolbox = Toolbox::connect(&job).await?;
-        let lists = toolbox.lists();
+        let (lists, is_remote) = (toolbox.lists(), store.is_remote());
         let checked = compile(&job, &toolbox, must_ask, options).and_then(|roster| {
             let mut models = HashMap::new();
             if let Some(spec) = spec {
@@ -94,6 +97,7 @@ impl Connections {
             toolbox,
             models,
             must_ask,
+            is_remote,
         })
     }
 
@@ -118,16 +122,20 @@ impl Connections {
         Ok(closed?)
     }
 
+    /// The model of the job's own agent, if one is needed.
+    pub fn model(&self) -> Option<&str> {
+        self.models.get("").map(|model| model.spec())
+    }
+
     /// The agents as last compiled.
     pub fn roster(&self) -> Arc<Roster> {
-        Arc::clone(&self.roster.lock().unwrap_or_else(PoisonError::into_inner).0)
+        Arc::clone(&lock(&self.roster).0)
     }
 
     /// The agents for an item that is being taken up, compiled anew if a server has changed its tools.
     pub async fn fresh_roster(&self) -> Result<Arc<Roster>, Error> {
         let lists = self.toolbox.lists();
-        if std::mem::replace(&mut self.roster.lock().unwrap_or_else(PoisonError::into_inner).1, lists.clone()) == lists
-        {
+        if std::mem::replace(&mut lock(&self.roster).1, lists.clone()) == lists {
             return Ok(self.roster());
         }
         match compile(&self.job, &self.toolbox, self.must_ask, &self.options) {
@@ -135,7 +143,7 @@ impl Connections {
                 let (roster, servers) = (Arc::new(roster), self.toolbox.server_names());
                 let enrolled = Arc::clone(&roster);
                 self.writer.run(false, move |log| Ok(enrol(log, &enrolled, &servers))).await??;
-                self.roster.lock().unwrap_or_else(PoisonError::into_inner).0 = roster;
+                lock(&self.roster).0 = roster;
             }
             Err(error) => self.options.tell(Progress::Notice(&format!(
                 "a server changed its tools, and the earlier list stays in use: {error}"
@@ -149,12 +157,12 @@ impl Connections {
             return Ok(Arc::clone(setup));
         }
         let hash = hash.to_owned();
-        Ok(Arc::new(self.writer.run(false, move |log| log.setup(&hash)).await?))
+        Ok(Arc::new(self.writer.read(move |log| log.setup(&hash)).await?))
     }
 
     /// What `encode` gives for `key`, which is called only the first time.
     pub fn prefix(&self, key: PrefixKey, encode: impl FnOnce() -> Prefix) -> Arc<Prefix> {
-        let mut prefixes = self.prefixes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut prefixes = lock(&self.prefixes);
         Arc::clone(prefixes.entry(key).or_insert_with(|| Arc::new(encode())))
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -11,10 +11,10 @@ use std::{
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Approver, Progress, notify::Notifier, session::Session};
+use super::{Approver, Options, Progress, notify::Notifier, session::Session};
 use crate::{
-    Approval, Decision, Error,
-    store::StoreError,
+    Approval, Decision, Error, lock,
+    store::{StoreError, Writer},
     view::{decide, open_approval},
 };
 
@@ -35,11 +35,13 @@ pub(super) struct Desk {
 impl Desk {
     /// The desk, the work of asking, and the work of notifying. Each ends once the desk is dropped and it has caught up.
     pub fn new(
-        session: &Arc<Session>,
+        writer: &Writer,
+        options: &Options,
+        notifier: Option<Notifier>,
     ) -> (Self, impl Future<Output = Result<(), Error>> + use<>, impl Future<Output = Result<(), Error>> + use<>) {
-        let is_real = !session.options.dry_run;
-        let approver = session.options.approver.clone().filter(|_| is_real);
-        let notifier = Notifier::of(&session.job).filter(|_| is_real);
+        let is_real = !options.dry_run;
+        let approver = options.approver.clone().filter(|_| is_real);
+        let notifier = notifier.filter(|_| is_real);
         let ((to_approver, asked), (to_notify, told)) = (unbounded_channel(), unbounded_channel());
         let desk = Self {
             raised: Mutex::default(),
@@ -47,13 +49,21 @@ impl Desk {
             to_notify: notifier.is_some().then_some(to_notify),
             unanswered: Arc::default(),
         };
-        let asking = ask_each(Arc::clone(session), approver, asked, Arc::clone(&desk.unanswered));
-        (desk, asking, notify_each(Arc::clone(session), notifier, told))
+        let asking = ask_each(writer.clone(), options.clone(), approver, asked, Arc::clone(&desk.unanswered));
+        (desk, asking, notify_each(writer.clone(), options.clone(), notifier, told))
     }
 
-    pub fn raise(&self, question: String) {
+    /// Raises the question of an item that has come to rest, and tells of it if the run stays with nobody to ask.
+    pub fn announce(&self, options: &Options, question: String) {
+        if options.wait && options.approver.is_none() {
+            options.tell(Progress::Waits { id: &question });
+        }
+        self.raise(question);
+    }
+
+    fn raise(&self, question: String) {
         let has_listeners = self.to_approver.is_some() || self.to_notify.is_some();
-        if !has_listeners || !self.raised.lock().unwrap_or_else(PoisonError::into_inner).insert(question.clone()) {
+        if !has_listeners || !lock(&self.raised).insert(question.clone()) {
             return;
         }
         if let Some(approver) = &self.to_approver {
@@ -65,7 +75,7 @@ impl Desk {
 
     /// Raises the questions whose calls stay open, and whose items therefore never come to rest.
     pub fn raise_held(&self, session: &Session) {
-        let held = std::mem::take(&mut *session.held.lock().unwrap_or_else(PoisonError::into_inner));
+        let held = std::mem::take(&mut *lock(&session.held));
         held.into_iter().for_each(|question| self.raise(question));
     }
 
@@ -76,23 +86,24 @@ impl Desk {
 }
 
 async fn ask_each(
-    session: Arc<Session>,
+    writer: Writer,
+    options: Options,
     approver: Option<Arc<dyn Approver>>,
     mut questions: UnboundedReceiver<String>,
     unanswered: Arc<AtomicUsize>,
 ) -> Result<(), Error> {
     while let Some((question, approver)) = questions.recv().await.zip(approver.as_ref()) {
-        let approval: Option<Approval> = session.writer.run(false, move |log| open_approval(log, &question)).await?;
+        let approval: Option<Approval> = writer.read(move |log| open_approval(log, &question)).await?;
         if let Some(approval) = approval
-            && let Some(decision) = ask(&session, approver.as_ref(), &approval).await?
+            && let Some(decision) = ask(&writer, &options, approver.as_ref(), &approval).await?
         {
             let by = approver.name();
-            let decided = session.writer.run(true, move |log| match decide(log, &approval.id, decision, &by) {
+            let decided = writer.run(true, move |log| match decide(log, &approval.id, decision.clone(), &by) {
                 Err(Error::Store(error)) => Err(error),
                 refused => Ok(refused.err()),
             });
             if let Some(refusal) = decided.await? {
-                session.options.tell(Progress::Notice(&format!("nothing was changed: {refusal}")));
+                options.tell(Progress::Notice(&format!("nothing was changed: {refusal}")));
             }
         }
         unanswered.fetch_sub(1, Ordering::SeqCst);
@@ -101,12 +112,17 @@ async fn ask_each(
 }
 
 /// The approver's decision, unless the question is closed first.
-async fn ask(session: &Session, approver: &dyn Approver, approval: &Approval) -> Result<Option<Decision>, Error> {
+async fn ask(
+    writer: &Writer,
+    options: &Options,
+    approver: &dyn Approver,
+    approval: &Approval,
+) -> Result<Option<Decision>, Error> {
     let closing = async {
         loop {
             tokio::time::sleep(LOOK_AGAIN).await;
             let id = approval.id.clone();
-            if session.writer.run(false, move |log| open_approval(log, &id)).await?.is_none() {
+            if writer.read(move |log| open_approval(log, &id)).await?.is_none() {
                 return Ok::<_, Error>(());
             }
         }
@@ -116,12 +132,13 @@ async fn ask(session: &Session, approver: &dyn Approver, approval: &Approval) ->
         decision = approver.decide(approval) => return Ok(decision),
         closed = closing => closed?,
     }
-    session.options.tell(Progress::Notice(&format!("{} no longer waits for you", approval.id)));
+    options.tell(Progress::Notice(&format!("{} no longer waits for you", approval.id)));
     Ok(None)
 }
 
 async fn notify_each(
-    session: Arc<Session>,
+    writer: Writer,
+    options: Options,
     notifier: Option<Notifier>,
     mut questions: UnboundedReceiver<String>,
 ) -> Result<(), Error> {
@@ -129,20 +146,18 @@ async fn notify_each(
     while let Some((question, notifier)) =
         questions.recv().await.zip(notifier.as_ref()).filter(|_| failures < NOTIFY_FAILURES)
     {
-        let untold = session.writer.run(false, move |log| {
+        let untold = writer.run(false, move |log| {
             if log.was_notified(&question)? { Ok::<_, StoreError>(None) } else { open_approval(log, &question) }
         });
         let Some(approval) = untold.await? else { continue };
         match notifier.tell(&approval).await {
             Ok(()) => {
                 failures = 0;
-                session.writer.run(false, move |log| log.mark_notified(&approval.id)).await?;
+                writer.run(false, move |log| log.mark_notified(&approval.id)).await?;
             }
             Err(why) => {
                 failures += 1;
-                session
-                    .options
-                    .tell(Progress::Notice(&format!("[notify] failed, and the next run tries again: {why}")));
+                options.tell(Progress::Notice(&format!("[notify] failed, and the next run tries again: {why}")));
             }
         }
     }

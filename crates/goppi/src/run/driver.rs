@@ -5,10 +5,10 @@
 
 use std::{future::Future, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt as _, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use goppi_core::{
-    Delegation, Ending, Event, Inquiries, Inquiry, ItemId, Millis, Reason, Shortening, State, Step, Task, ToolFault,
-    ToolReply, Work,
+    Delegation, Ending, Event, Inquiries, Inquiry, ItemId, Millis, Read, Reason, Shortening, State, Step, Task,
+    ToolFault, ToolReply, Work,
     ledger::{Consult, Dispatch, Probe, Then, Verdict},
     millis, next,
 };
@@ -47,6 +47,7 @@ pub(crate) trait World: Sync {
     fn child(
         &self,
         parent: &Task,
+        turn: Turn,
         delegation: &Delegation,
     ) -> impl Future<Output = Result<(ItemId, State, i64), Error>> + Send;
 
@@ -81,10 +82,20 @@ pub(crate) trait World: Sync {
     fn observe(&self, task: &Task, state: &State, event: &Event);
 }
 
+/// A driver's right to go on with its item.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Turn {
+    /// The item's sequence number. Once the store has another, the item is somebody else's.
+    pub seq: i64,
+    /// No later than the store last had that number.
+    pub confirmed_at: Millis,
+}
+
 /// What a model is to be asked.
 #[derive(Clone, Copy)]
 pub(crate) struct Question<'a> {
     pub task: &'a Task,
+    pub turn: Turn,
     pub state: &'a State,
     pub time_left: Duration,
     /// If set, the model is asked for a summary of this, not for the conversation's next reply.
@@ -95,6 +106,7 @@ pub(crate) struct Question<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Caller<'a> {
     pub task: &'a Task,
+    pub turn: Turn,
     /// The item's open call. Without one, nothing could take the call up again.
     pub call: Option<u32>,
     pub inquiries: &'a Inquiries,
@@ -113,7 +125,7 @@ pub(crate) struct Drive<'w, W: World> {
     world: &'w W,
     task: Arc<Task>,
     pub state: State,
-    seq: i64,
+    pub turn: Turn,
     /// Applied to `state`, and not yet handed to the store.
     uncommitted: Vec<Record>,
     conversation: W::Conversation,
@@ -121,7 +133,8 @@ pub(crate) struct Drive<'w, W: World> {
 
 impl<'w, W: World> Drive<'w, W> {
     pub fn new(world: &'w W, task: Arc<Task>, state: State, seq: i64) -> Self {
-        Self { world, task, state, seq, uncommitted: Vec::new(), conversation: W::Conversation::default() }
+        let turn = Turn { seq, confirmed_at: 0 };
+        Self { world, task, state, turn, uncommitted: Vec::new(), conversation: W::Conversation::default() }
     }
 
     /// Takes steps until the item finishes, waits or is stopped. What happened is committed even after an error.
@@ -159,7 +172,7 @@ impl<'w, W: World> Drive<'w, W> {
 
     async fn ask(&mut self, time_left: Duration, to_sum_up: Option<&str>) -> Result<(), Error> {
         self.flush().await?;
-        let question = Question { task: &self.task, state: &self.state, time_left, to_sum_up };
+        let question = Question { task: &self.task, turn: self.turn, state: &self.state, time_left, to_sum_up };
         let asked = tokio::select! {
             biased;
             asked = self.world.ask(&mut self.conversation, question) => asked?,
@@ -194,8 +207,19 @@ impl<'w, W: World> Drive<'w, W> {
     /// If a sub-agent has to wait, the others go as far as they can, and then the item waits with it.
     async fn work(&mut self, work: &[Work]) -> Result<Option<Exit>, Error> {
         self.flush().await?;
-        let task = Arc::clone(&self.task);
-        let mut running: FuturesUnordered<_> = work.iter().map(|work| perform(self.world, &task, work)).collect();
+        let (task, turn) = (Arc::clone(&self.task), self.turn);
+        let mut running = FuturesUnordered::new();
+        for work in work {
+            let performing = match work {
+                Work::Read(wanted) => read(self.world, &task, turn, wanted).left_future(),
+                Work::Delegate(delegation) => {
+                    // Found before any outcome moves this item's sequence number on.
+                    let child = self.world.child(&task, turn, delegation).await?;
+                    delegate(self.world, &task, delegation, child).right_future()
+                }
+            };
+            running.push(performing);
+        }
         let (mut pause, mut halted) = (None, Ok(()));
         while let Some(outcome) = running.next().await {
             match outcome {
@@ -243,7 +267,13 @@ impl<'w, W: World> Drive<'w, W> {
         };
         let continued = dispatch.answers.filter(|_| dispatch.continues);
         let inquiries = &continued.map(|call| self.state.inquiries(call)).unwrap_or_default();
-        match timed(self.world, request, Caller { task: &self.task, call: dispatch.answers, inquiries }).await {
+        match timed(
+            self.world,
+            request,
+            Caller { task: &self.task, turn: self.turn, call: dispatch.answers, inquiries },
+        )
+        .await
+        {
             Ok((result, ms)) => {
                 let events = dispatch.outcome(result, ms, (&self.state, &self.task), self.world.now());
                 self.record(events).map(|()| None)
@@ -289,10 +319,15 @@ impl<'w, W: World> Drive<'w, W> {
     }
 
     async fn commit(&mut self, consult: Option<Consult>) -> Result<Option<Verdict>, Error> {
-        let commit =
-            Commit { item: self.task.item, seq: self.seq, records: std::mem::take(&mut self.uncommitted), consult };
+        let commit = Commit {
+            item: self.task.item,
+            seq: self.turn.seq,
+            records: std::mem::take(&mut self.uncommitted),
+            consult,
+        };
+        let confirmed_at = self.world.now();
         let (seq, verdict) = self.world.commit(commit).await?;
-        self.seq = seq;
+        self.turn = Turn { seq, confirmed_at };
         Ok(verdict)
     }
 }
@@ -304,17 +339,13 @@ enum Performed {
     Stopped,
 }
 
-async fn perform(world: &impl World, task: &Task, work: &Work) -> Result<Performed, Error> {
-    let read = match work {
-        Work::Delegate(delegation) => return delegate(world, task, delegation).await,
-        Work::Read(read) => read,
-    };
+async fn read(world: &impl World, task: &Task, turn: Turn, read: &Read) -> Result<Performed, Error> {
     let reading = async {
         if !read.pause.is_zero() {
             world.sleep(read.pause).await;
         }
         let request = Request { target: &read.target, args: &read.args, timeout: read.timeout, is_write: false };
-        timed(world, request, Caller { task, call: Some(read.call), inquiries: &read.inquiries }).await
+        timed(world, request, Caller { task, turn, call: Some(read.call), inquiries: &read.inquiries }).await
     };
     tokio::select! {
         biased;
@@ -331,9 +362,9 @@ fn delegate<'a>(
     world: &'a impl World,
     parent: &'a Task,
     delegation: &'a Delegation,
+    (item, state, seq): (ItemId, State, i64),
 ) -> BoxFuture<'a, Result<Performed, Error>> {
     Box::pin(async move {
-        let (item, state, seq) = world.child(parent, delegation).await?;
         let mut child = Drive::new(world, Arc::new(delegation.task(parent, item)), state, seq);
         Ok(match (child.run().await?, delegation.outcome(&child.state)) {
             (_, Some(event)) => Performed::Event(Box::new(event)),

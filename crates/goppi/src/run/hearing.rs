@@ -6,28 +6,36 @@
 
 use std::{
     sync::{
-        Mutex, PoisonError,
+        Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
 use goppi_core::{
-    InputAnswer, InputRequest, Inquiries, Inquiry, Round, Slot, ToolFault, ToolReply, ledger::Invocation,
+    InputAnswer, InputRequest, Inquiries, Inquiry, ItemId, Millis, Round, Slot, ToolFault, ToolReply,
+    ledger::Invocation,
 };
 use tokio::sync::mpsc;
 
-use super::{Progress, driver::Caller, session::Session};
+use super::{
+    Progress,
+    driver::{Caller, Turn},
+    session::Session,
+};
 use crate::{
-    Error,
+    Error, lock,
     mcp::{self, Asking, Continuation, Pausing},
-    store::Writer,
+    store::{self, Writer},
     tools::Request,
 };
 
 /// How soon an open call notices its answer.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// How long after the store last showed an item to be this driver's a write of it may still leave.
+const CLEARED_FOR: Millis = 2_000;
 
 /// Makes a call, with a person to answer its server.
 pub(super) async fn call(
@@ -41,6 +49,7 @@ pub(super) async fn call(
     let (item, tool) = (&caller.task.scope.id, &request.target.tool);
     let tell = |progress: mcp::Progress| session.options.tell(Progress::Tool { item, tool, progress: &progress });
     let (answer, pause) = (|question| hearing.answer(question), |round| hearing.pause(round));
+    let clearance = || clearance(session.writer.clone(), caller.task.item, caller.turn).boxed();
     let earlier = continuation(caller.inquiries);
     let asking = Asking {
         input: (!session.options.dry_run).then_some(&answer),
@@ -49,6 +58,7 @@ pub(super) async fn call(
     let pausing = Pausing {
         pause: (caller.call.is_some() && !session.options.dry_run).then_some(&pause),
         earlier: earlier.as_ref(),
+        clearance: (request.is_write && session.is_remote).then_some(&clearance),
     };
     let result = tokio::select! {
         biased;
@@ -63,6 +73,17 @@ pub(super) async fn call(
         }
         _ => result,
     })
+}
+
+/// Until when a write may leave, or `None` if its item has been taken over. A process that stalled after recording a
+/// write's intent must not send it once another has settled the doubt.
+async fn clearance(writer: Writer, item: ItemId, turn: Turn) -> Option<SystemTime> {
+    let mut confirmed_at = turn.confirmed_at;
+    while store::now() - confirmed_at > CLEARED_FOR / 2 {
+        confirmed_at = store::now();
+        writer.read(move |log| log.still_at(item, turn.seq)).await.ok()?;
+    }
+    Some(SystemTime::UNIX_EPOCH + Duration::from_millis((confirmed_at + CLEARED_FOR).unsigned_abs()))
 }
 
 fn continuation(inquiries: &Inquiries) -> Option<Continuation> {
@@ -101,7 +122,7 @@ impl Hearing<'_> {
         if self.request.is_write || question.ambiguous {
             return self.hold(question);
         }
-        let mut unused = self.unused.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unused = lock(&self.unused);
         let recorded = unused.iter().position(|(inquiry, _)| inquiry.request == question);
         if let Some(answer) = recorded.and_then(|place| unused.remove(place).1) {
             return std::future::ready(answer).boxed();
@@ -124,14 +145,15 @@ impl Hearing<'_> {
         let waiting = async move {
             let for_guard = writer.clone();
             // The guard is made along with the question, so that it withdraws it even if nobody is left to receive it.
-            let recorded =
-                writer.run(false, move |log| Ok(Held { id: log.hold_question(item, inquiry)?, writer: for_guard }));
+            let recorded = writer.run(false, move |log| {
+                Ok(Held { id: log.hold_question(item, inquiry.clone())?, writer: for_guard.clone() })
+            });
             let question = recorded.await.ok()?;
-            held.lock().unwrap_or_else(PoisonError::into_inner).push(question.id.clone());
+            lock(&held).push(question.id.clone());
             options.tell(Progress::Held { item: &name, id: &question.id });
             while stop.run_until_cancelled(tokio::time::sleep(LOOK_AGAIN)).await.is_some() {
                 let id = question.id.clone();
-                if let Some(response) = writer.run(false, move |log| log.question(&id)).await.ok()??.response {
+                if let Some(response) = writer.read(move |log| log.question(&id)).await.ok()??.response {
                     return Some(response.answer);
                 }
             }

@@ -26,18 +26,19 @@ pub(super) struct Mirror {
 
 impl Mirror {
     /// Updates the file now and then until `done`. What fails here is tried again, and reported, by the last update.
-    pub async fn keep(&self, writer: &Writer, done: &CancellationToken) {
+    pub async fn keep(mirror: Option<&Self>, writer: &Writer, done: &CancellationToken) {
+        let Some(mirror) = mirror else { return };
         let mut pause = SHORTEST_PAUSE;
         while tokio::time::timeout(pause, done.cancelled()).await.is_err() {
             let began = Instant::now();
-            let _ = self.update_through(writer).await;
+            let _ = mirror.update_through(writer).await;
             pause = SHORTEST_PAUSE.max(began.elapsed() * PAUSE_PER_COST);
         }
     }
 
     async fn update_through(&self, writer: &Writer) -> Result<(), Error> {
         let (mirror, run) = (self.clone(), self.run);
-        let news = writer.run(false, move |log| log.marks(run, true)).await?;
+        let news = writer.read(move |log| log.marks(run, true)).await?;
         if news.is_empty() {
             return Ok(());
         }

@@ -5,6 +5,8 @@ mod asking;
 mod assistant;
 mod bench;
 mod budget;
+#[cfg(feature = "cluster")]
+pub(crate) mod cluster;
 mod connections;
 mod desk;
 mod driver;
@@ -37,6 +39,7 @@ use self::{
     connections::{Connections, Needs},
     desk::Desk,
     mirror::Mirror,
+    notify::Notifier,
     reports::Reports,
     scheduler::{Crew, Worked},
     session::Session,
@@ -54,12 +57,15 @@ const LONGEST_RUN_NAME: usize = 100;
 ///
 /// An item that fails is part of the [`Summary`]. An error is something that the operator must act on, such as a bad
 /// key; it fails no item.
+///
+/// If the job [has workers](Job::has_workers), they go on when this future is dropped, and the next call attaches to
+/// them. [`Options::stop`] stops them.
 pub async fn run(job: impl Into<Arc<Job>>, options: Options) -> Result<Summary, Error> {
     let job = job.into();
     let lock = lock(&job).await?;
     let summary = run_locked(&job, &options, &lock).await;
     if options.dry_run {
-        Store::remove_scratch_copy(&job.dir);
+        job.location.remove_scratch_copy();
     }
     summary
 }
@@ -67,7 +73,7 @@ pub async fn run(job: impl Into<Arc<Job>>, options: Options) -> Result<Summary, 
 /// A run that was dropped a moment ago may still be closing its store.
 async fn lock(job: &Job) -> Result<Arc<RunLock>, Error> {
     for _ in 0..20 {
-        if let Some(lock) = RunLock::take(&job.dir)? {
+        if let Some(lock) = RunLock::take(&job.location)? {
             return Ok(Arc::new(lock));
         }
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
@@ -76,23 +82,18 @@ async fn lock(job: &Job) -> Result<Arc<RunLock>, Error> {
 }
 
 async fn run_locked(job: &Arc<Job>, options: &Options, lock: &Arc<RunLock>) -> Result<Summary, Error> {
-    let (for_job, for_options) = (Arc::clone(job), options.clone());
-    let (mut store, plan, has_work) = blocking(move || prepare(&for_job, &for_options)).await?;
-    store.run_lock = Some(Arc::clone(lock));
-    let reopen = || if options.dry_run { Store::open_scratch_copy(&job.dir) } else { Store::open(&job.dir) };
-    let sat =
-        if has_work { sit(job, options, store, &plan, Needs::ModelAndTools).await } else { Ok(Sitting::default()) };
-
+    let (plan, sat) = work_through(job, options, lock).await?;
+    let reopen = || if options.dry_run { job.location.open_scratch_copy() } else { job.location.open() };
     let mut store = reopen()?;
     let mirrored = plan.mirror.as_ref().map_or(Ok(()), |mirror| mirror.update(&mut store));
-    let Sitting { worked, first_report } = sat?;
+    let Sat { worked, first_report } = sat?;
     mirrored?;
     if plan.writes_reports {
         reports::retract(job, &mut store, plan.run)?;
     }
     let worked = summary::after_items(job, options, &plan, worked, reopen).await?;
     let status = store.read(|log| view::status(log, Some(&plan.name)))?;
-    let is_whole_plan = options.only.is_empty() && options.limit.is_none();
+    let is_whole_plan = options.is_whole_plan();
     let outcome = match worked.outcome(options) {
         Outcome::Completed if is_whole_plan && status.items.failed > 0 => Outcome::Failed,
         Outcome::Completed if is_whole_plan && status.items.completed < status.items.total => Outcome::Waiting,
@@ -103,6 +104,38 @@ async fn run_locked(job: &Arc<Job>, options: &Options, lock: &Arc<RunLock>) -> R
     let projected_usd =
         status.cost_usd.filter(|_| is_sample).map(|cost| cost / begun as f64 * status.items.total as f64);
     Ok(Summary { outcome, status, projected_usd, finished: worked.completed + worked.failed, first_report })
+}
+
+/// Loads the plan and has its items driven, here or by workers. Once there is a plan, its files are brought up to date
+/// however the sitting went, so that error is given apart.
+async fn work_through(
+    job: &Arc<Job>,
+    options: &Options,
+    lock: &Arc<RunLock>,
+) -> Result<(Plan, Result<Sat, Error>), Error> {
+    #[cfg(feature = "cluster")]
+    let attended = match cluster::attach(job, options, lock).await? {
+        // The plan may have gained rows since the workers were given it.
+        Some((_, Ok(sat))) if options.is_whole_plan() && !options.stop.is_cancelled() => Some(sat),
+        Some(ended) => return Ok(ended),
+        None => None,
+    };
+    let (for_job, for_options) = (Arc::clone(job), options.clone());
+    let (mut store, plan, has_work) = blocking(move || prepare(&for_job, &for_options)).await?;
+    store.run_lock = Some(Arc::clone(lock));
+    #[cfg(feature = "cluster")]
+    if let Some(sat) = attended
+        && store.read(|log| Ok(log.counts(plan.run)?))?.pending == 0
+    {
+        return Ok((plan, Ok(sat)));
+    }
+    let sat = match has_work {
+        false => Ok(Sat::default()),
+        #[cfg(feature = "cluster")]
+        true if job.has_workers() && !options.dry_run => cluster::submit(job, options, store, &plan).await,
+        true => sit(job, options, store, &plan, Needs::ModelAndTools).await,
+    };
+    Ok((plan, sat))
 }
 
 /// The work of one sitting.
@@ -140,7 +173,7 @@ fn prepare(job: &Job, options: &Options) -> Result<(Store, Plan, bool), Error> {
             format!("give one line of 1 to {LONGEST_RUN_NAME} characters"),
         ));
     }
-    let mut store = if options.dry_run { Store::scratch_copy(&job.dir)? } else { Store::create(&job.dir)? };
+    let mut store = if options.dry_run { job.location.scratch_copy()? } else { job.location.create()? };
     store.begin_driving()?;
     let latest = store.read(|log| Ok(log.run(None)?))?.map(|run| run.name);
     let name = options.name.clone().or(latest).unwrap_or_else(|| FIRST_RUN.to_owned());
@@ -173,8 +206,9 @@ fn prepare(job: &Job, options: &Options) -> Result<(Store, Plan, bool), Error> {
     Ok((store, plan, has_work))
 }
 
+/// What a sitting came to.
 #[derive(Default)]
-struct Sitting {
+struct Sat {
     worked: Worked,
     first_report: Option<String>,
 }
@@ -191,18 +225,18 @@ impl Worked {
 }
 
 /// Connects, drives the plan's items, and closes everything again.
-async fn sit(job: &Arc<Job>, options: &Options, store: Store, plan: &Plan, needs: Needs) -> Result<Sitting, Error> {
+async fn sit(job: &Arc<Job>, options: &Options, store: Store, plan: &Plan, needs: Needs) -> Result<Sat, Error> {
     let opening = options.stop.run_until_cancelled(Connections::open(Arc::clone(job), options, store, needs));
-    let Some(connections) = opening.await.transpose()?.map(Arc::new) else { return Ok(Sitting::default()) };
+    let Some(connections) = opening.await.transpose()?.map(Arc::new) else { return Ok(Sat::default()) };
     let sat = drive_all(&Arc::new(Session::new(&connections, options)), plan).await;
     // After a failed commit, only closing knows the cause.
     connections.close().await.and(sat)
 }
 
-async fn drive_all(session: &Arc<Session>, plan: &Plan) -> Result<Sitting, Error> {
+async fn drive_all(session: &Arc<Session>, plan: &Plan) -> Result<Sat, Error> {
     session.stop.run_until_cancelled(session.ready()).await.transpose()?;
-    session.options.tell(Progress::Began { run: &plan.name, model: session.models.get("").map(|model| model.spec()) });
-    let (desk, asking, notifying) = Desk::new(session);
+    session.options.tell(Progress::Began { run: &plan.name, model: session.model() });
+    let (desk, asking, notifying) = Desk::new(&session.writer, &session.options, Notifier::of(&session.job));
     let (reports, reporting) = Reports::new(Arc::clone(&session.job), session.writer.clone());
     let crew = Arc::new(Crew { session: Arc::clone(session), desk, reports: plan.writes_reports.then_some(reports) });
     let done = CancellationToken::new();
@@ -212,19 +246,14 @@ async fn drive_all(session: &Arc<Session>, plan: &Plan) -> Result<Sitting, Error
         done.cancel();
         worked
     };
-    let mirroring = async {
-        if let Some(mirror) = &plan.mirror {
-            mirror.keep(&session.writer, &done).await;
-        }
-    };
     let (worked, first_report, asked, notified, ()) = tokio::join!(
         working,
         async { reporting.await.inspect_err(|_| session.stop.cancel()) },
         done.run_until_cancelled(asking),
         session.options.stop.run_until_cancelled(notifying),
-        mirroring,
+        Mirror::keep(plan.mirror.as_ref(), &session.writer, &done),
     );
-    let sitting = Sitting { first_report: first_report?, worked: worked? };
+    let sitting = Sat { first_report: first_report?, worked: worked? };
     asked.into_iter().chain(notified).collect::<Result<(), _>>().map(|()| sitting)
 }
 

@@ -40,6 +40,10 @@ pub struct Options {
 pub type Watcher = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
 
 impl Options {
+    pub(crate) fn is_whole_plan(&self) -> bool {
+        self.only.is_empty() && self.limit.is_none()
+    }
+
     pub(crate) fn tell(&self, progress: Progress<'_>) {
         if let Some(watcher) = &self.watcher {
             watcher(progress);

@@ -28,9 +28,9 @@ impl Reports {
                 let mut answers = Vec::new();
                 receiver.recv_many(&mut answers, BATCH).await;
                 let is_last = answers.is_empty();
-                let reports = writer
-                    .run(false, move |log| log.set_reported(&written).and_then(|()| locate(log, answers)))
-                    .await?;
+                let items: Vec<_> = answers.iter().map(|(item, _)| *item).collect();
+                let paths = writer.run(false, move |log| log.set_reported(&written).and_then(|()| paths(log, &items)));
+                let reports = located(answers, paths.await?);
                 if is_last {
                     return Ok(first);
                 }
@@ -54,10 +54,17 @@ struct Report {
     answer: String,
 }
 
-fn locate(log: &Log<'_>, answers: Vec<(ItemId, String)>) -> Result<Vec<Report>, StoreError> {
-    let located =
-        answers.into_iter().map(|(item, answer)| Ok(log.report_path(item)?.map(|path| Report { item, path, answer })));
-    located.filter_map(Result::transpose).collect()
+fn paths(log: &Log<'_>, items: &[ItemId]) -> Result<Vec<Option<String>>, StoreError> {
+    items.iter().map(|item| log.report_path(*item)).collect()
+}
+
+/// The answers that have a path.
+fn located(answers: Vec<(ItemId, String)>, paths: Vec<Option<String>>) -> Vec<Report> {
+    answers
+        .into_iter()
+        .zip(paths)
+        .filter_map(|((item, answer), path)| Some(Report { item, path: path?, answer }))
+        .collect()
 }
 
 fn write(job: &Job, reports: &[Report]) -> Result<Vec<ItemId>, Error> {
@@ -79,9 +86,10 @@ pub(super) fn restore(job: &Job, store: &mut Store, run: RunId) -> Result<usize,
             !(*was_written && has_content(&job.dir.join(path)))
         });
         for chunk in missing.chunks(BATCH) {
+            let items: Vec<_> = chunk.iter().map(|(_, item, ..)| *item).collect();
             let reports = store.read(|log| {
-                let answer = |item| Ok((item, log.state_of(item)?.answer().unwrap_or_default().to_owned()));
-                Ok(locate(log, chunk.iter().map(|(_, item, ..)| answer(*item)).collect::<Result<_, StoreError>>()?)?)
+                let answer = |&item| Ok((item, log.state_of(item)?.answer().unwrap_or_default().to_owned()));
+                Ok(located(items.iter().map(answer).collect::<Result<_, StoreError>>()?, paths(log, &items)?))
             })?;
             let written = write(job, &reports)?;
             restored += written.len();

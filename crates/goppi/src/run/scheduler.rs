@@ -25,7 +25,7 @@ use crate::{
 const TICK: Duration = Duration::from_millis(200);
 
 /// How long a stop waits for model calls and reads, which can be repeated, before it lets go of them.
-const GRACE: Duration = Duration::from_secs(5);
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 /// What became of the items that one sitting took.
 #[derive(Default)]
@@ -63,7 +63,7 @@ pub(super) async fn work(crew: &Arc<Crew>, mut queue: Queue, run: (RunId, &str))
         let free = session.job.file.limits.concurrency().saturating_sub(tasks.len());
         let tally_of = (Instant::now() >= next_tally).then(|| (run.0, run.1.to_owned()));
         let looked = session.writer.run(false, move |log| {
-            let look = look(log, queue, free, tally_of)?;
+            let look = look(log, queue.clone(), free, tally_of.as_ref())?;
             let is_stalled = was_idle && look.taken.is_empty() && look.next_wake.is_none();
             let stalled =
                 if is_stalled { Some((log.has_waiting(&look.queue)?, log.awaits_send(&look.queue)?)) } else { None };
@@ -110,16 +110,15 @@ fn look(
     log: &mut Log<'_>,
     mut queue: Queue,
     free: usize,
-    tally_of: Option<(RunId, String)>,
+    tally_of: Option<&(RunId, String)>,
 ) -> Result<Look, StoreError> {
     let taken = log.take(&mut queue, free)?;
-    let tally = match tally_of {
-        Some((run, name)) => {
-            Some((log.counts(run)?, log.run(Some(&name))?.map(|run| run.spending).unwrap_or_default()))
-        }
-        None => None,
-    };
+    let tally = tally_of.map(|(run, name)| tally(log, *run, name)).transpose()?;
     Ok(Look { next_wake: log.next_wake(&queue)?, queue, taken, tally })
+}
+
+pub(super) fn tally(log: &Log<'_>, run: RunId, name: &str) -> Result<(Counts, Spending), StoreError> {
+    Ok((log.counts(run)?, log.run(Some(name))?.map(|run| run.spending).unwrap_or_default()))
 }
 
 async fn wind_down(session: &Session, mut tasks: Tasks, worked: &mut Worked, failure: &mut Option<Error>) {
@@ -163,7 +162,7 @@ async fn carry(crew: Arc<Crew>, taken: Taken) -> Result<Option<bool>, Error> {
     carried
 }
 
-async fn drive(crew: &Crew, taken: Taken) -> Result<Option<bool>, Error> {
+pub(super) async fn drive(crew: &Crew, taken: Taken) -> Result<Option<bool>, Error> {
     let session = &*crew.session;
     let (task, item, mut state) = (session.task(&taken).await?, taken.row.id, State::default());
     for stored in taken.events {
@@ -175,16 +174,13 @@ async fn drive(crew: &Crew, taken: Taken) -> Result<Option<bool>, Error> {
             let after = Duration::from_millis((time - store::now()).max(0).unsigned_abs());
             session.options.tell(Progress::Settling { item: &task.scope.id, after });
         }
+        let seq = drive.turn.seq;
         let parked = session.writer.run(false, move |log| {
+            log.still_at(item, seq)?;
             log.park(item, pause)?;
             if pause == Pause::OnLedger(None) { view::awaited_by(log, item) } else { Ok(Vec::new()) }
         });
-        for question in parked.await?.into_iter().map(|approval| approval.id) {
-            if session.options.wait && session.options.approver.is_none() {
-                session.options.tell(Progress::Waits { id: &question });
-            }
-            crew.desk.raise(question);
-        }
+        parked.await?.into_iter().for_each(|approval| crew.desk.announce(&session.options, approval.id));
     }
     let Some(ending) = drive.state.ending() else { return Ok(None) };
     if let Some((reports, answer)) = crew.reports.as_ref().zip(drive.state.answer()) {

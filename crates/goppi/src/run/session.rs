@@ -12,7 +12,7 @@ use super::{
     Options, Progress,
     asking::Conversation,
     connections::Connections,
-    driver::{Caller, Question, World},
+    driver::{Caller, Question, Turn, World},
     hearing,
 };
 use crate::{
@@ -95,12 +95,12 @@ impl World for Session {
     }
 
     async fn commit(&self, commit: Commit) -> Result<(i64, Option<Verdict>), Error> {
-        Ok(self.writer.run(commit.needs_sync() && !self.options.dry_run, |log| log.commit(commit)).await?)
+        Ok(self.writer.run(commit.needs_sync() && !self.options.dry_run, move |log| log.commit(&commit)).await?)
     }
 
-    async fn child(&self, parent: &Task, delegation: &Delegation) -> Result<(ItemId, State, i64), Error> {
+    async fn child(&self, parent: &Task, turn: Turn, delegation: &Delegation) -> Result<(ItemId, State, i64), Error> {
         let (parent, root, agent, call) = (parent.item, parent.root(), delegation.agent.name.clone(), delegation.call);
-        Ok(self.writer.run(false, move |log| log.child(parent, root, &agent, call)).await?)
+        Ok(self.writer.run(false, move |log| log.child(&log.still_at(parent, turn.seq)?, root, &agent, call)).await?)
     }
 
     fn window(&self, task: &Task, state: &State) -> Option<u64> {

@@ -7,7 +7,7 @@ use goppi_core::{Ending, Event, ItemId, Reason};
 use super::{Options, Outcome, Plan, connections::Needs, mirror::Mirror, refuse_dry_run, sit};
 use crate::{
     Error, Job, Story, WriteState, items,
-    store::{ItemRow, Log, Queue, RunLock, Store},
+    store::{ItemRow, Log, Queue, RunLock},
     view,
 };
 
@@ -22,7 +22,7 @@ pub async fn undo(
 ) -> Result<(Outcome, Vec<Story>), Error> {
     refuse_dry_run(&options)?;
     let job = job.into();
-    let mut store = Store::open(&job.dir)?;
+    let mut store = job.location.open()?;
     let find = |log: &Log<'_>| ids.iter().map(|id| view::find_item(log, options.name.as_deref(), id)).collect();
     let items: Vec<ItemId> = store.read(find)?;
     let first = *items
@@ -36,11 +36,11 @@ pub async fn undo(
     let plan = Plan::by_hand(first.run, first.run_name, Queue::new(first.run, Some(items.clone()), None));
     let outcome = sit(&job, &options, store, &plan, Needs::Tools).await?.worked.outcome(&options);
 
-    let mut store = Store::open(&job.dir)?;
+    let mut store = job.location.open()?;
     super::reports::retract(&job, &mut store, first.run)?;
     // A run that is going on keeps the file up to date by itself.
     if let Some(file) = store.read(|log| items::plan_file(&job, log, first.run))?
-        && let Some(_lock) = RunLock::take(&job.dir)?
+        && let Some(_lock) = RunLock::take(&job.location)?
         && store.read(|log| Ok(log.mirrors(first.run)?))?
     {
         Mirror { file, run: first.run }.update(&mut store)?;

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use goppi_core::{ItemId, Millis, RunId, ledger::Entry};
-use rusqlite::params;
+use serde::Deserialize;
+
+use super::sql::{Row, params};
 
 use super::{Log, Stored, log::Result};
 
@@ -55,6 +57,22 @@ pub(crate) struct Milestone {
     pub entry: i64,
 }
 
+/// All that a chart needs of a reply.
+#[derive(Deserialize)]
+struct Timed {
+    replied: Took,
+}
+
+#[derive(Deserialize)]
+struct Took {
+    ms: Millis,
+}
+
+/// The condition that a row of `events` is of this kind.
+pub(super) fn is_event(kind: &str) -> String {
+    format!(r#"substr(body, 1, {}) = '{{"{kind}"'"#, kind.len() + 3)
+}
+
 impl Log<'_> {
     /// Up to `limit` items past the position `after`, and the position reached if the plan may hold more.
     pub fn sift(&self, sieve: &Sieve<'_>, mut after: i64, limit: usize) -> Result<(Vec<Sifted>, Option<i64>)> {
@@ -92,9 +110,10 @@ impl Log<'_> {
     /// The events of an item and its sub-agents that can hold a model's reply.
     pub fn replies_of(&self, root: ItemId) -> Result<Vec<Stored>> {
         let sql = format!(
-            r#"{} WHERE item IN (SELECT ?1 UNION ALL SELECT id FROM items WHERE root = ?1)
-               AND (body GLOB '{{"replied"*' OR body GLOB '{{"shortened"*')"#,
-            Stored::COLUMNS
+            "{} WHERE item IN (SELECT id FROM items WHERE root = ?1 UNION ALL SELECT ?1) AND ({} OR {})",
+            Stored::COLUMNS,
+            is_event("replied"),
+            is_event("shortened")
         );
         self.all(&sql, [root], Stored::from_row)
     }
@@ -114,16 +133,13 @@ impl Log<'_> {
 
     /// The runs that some process is at work on. An undo is at work on none in particular.
     pub fn driven_runs(&self) -> Result<Vec<Option<String>>> {
-        self.all("SELECT name FROM drivers LEFT JOIN runs ON runs.id = run", [], |row| row.get(0))
-    }
-
-    /// How many drivers there have ever been.
-    pub fn drivers_so_far(&self) -> Result<i64> {
-        Ok(self.one("SELECT seq FROM sqlite_sequence WHERE name = 'drivers'", [], |row| row.get(0))?.unwrap_or(0))
+        self.all("SELECT name FROM drivers LEFT JOIN runs ON runs.id = run ORDER BY drivers.id", params![], |row| {
+            row.get(0)
+        })
     }
 
     pub fn last_entry(&self) -> Result<i64> {
-        Ok(self.one("SELECT coalesce(max(id), 0) FROM events", [], |row| row.get(0))?.unwrap_or(0))
+        Ok(self.one("SELECT coalesce(max(id), 0) FROM events", params![], |row| row.get(0))?.unwrap_or(0))
     }
 
     /// Up to `limit` events before the entry `before`, newest first.
@@ -143,10 +159,13 @@ impl Log<'_> {
 
     /// How long each model call of `run` took, among the entries `first` to `last`.
     pub fn reply_times(&self, run: RunId, first: i64, last: i64) -> Result<Vec<Millis>> {
-        let sql = r#"SELECT body ->> '$.replied.ms' FROM events
-                     WHERE id BETWEEN ?2 AND ?3 AND body GLOB '{"replied"*' AND json_valid(body)
-                     AND (SELECT run FROM items WHERE items.id = item) = ?1"#;
-        self.all(sql, [run, first, last], |row| row.get(0))
+        let sql = format!(
+            "SELECT body FROM events WHERE id BETWEEN ?2 AND ?3 AND {}
+             AND (SELECT run FROM items WHERE items.id = item) = ?1",
+            is_event("replied")
+        );
+        let took = |row: &dyn Row| Ok(serde_json::from_slice(row.bytes(0)).ok().map(|it: Timed| it.replied.ms));
+        Ok(self.all(&sql, [run, first, last], took)?.into_iter().flatten().collect())
     }
 
     /// The ids of up to `limit` writes with this open status that come after the row `after`, each with its row.
@@ -166,7 +185,7 @@ impl Log<'_> {
     pub fn settled_entries(&self, limit: usize) -> Result<Vec<Entry>> {
         let sql = "SELECT entry FROM writes INDEXED BY writes_settled
                    WHERE question IS NOT NULL AND status != 'proposed' AND status != 'in_doubt'
-                   ORDER BY entry ->> 'since' DESC LIMIT ?";
+                   ORDER BY since DESC LIMIT ?";
         self.entries(sql, [limit as i64])
     }
 }

@@ -1,8 +1,8 @@
 //! The money cap. The most that a model call can cost is set aside before it is made, and replaced by its real cost in
 //! the transaction that records its reply. A call whose reply never comes may have been billed, so it keeps the most.
 
+use super::sql::params;
 use goppi_core::{ItemId, RunId};
-use rusqlite::params;
 
 use super::{Log, log::Result};
 
@@ -22,7 +22,8 @@ pub(crate) struct Funds {
 impl Log<'_> {
     pub fn funds(&self, run: RunId, budget_usd: f64) -> Result<Funds> {
         let sql = "SELECT cost_usd, abandoned_usd, held, calls
-                   FROM runs, (SELECT total(usd) AS held, count(*) AS calls FROM holds WHERE run = ?1) WHERE id = ?1";
+                   FROM runs, (SELECT coalesce(sum(usd), 0) AS held, count(*) AS calls FROM holds WHERE run = ?1) AS holds
+                   WHERE id = ?1";
         let row = self.one(sql, [run], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)))?;
         let (cost_usd, abandoned_usd, held_usd, holds): (f64, f64, f64, u32) = row.unwrap_or_default();
         let in_this_transaction = self.spent.get(&run).map_or(0.0, |spent| spent.priced_usd);
@@ -31,7 +32,7 @@ impl Log<'_> {
     }
 
     pub fn hold(&self, run: RunId, item: ItemId, usd: f64) -> Result<()> {
-        self.execute("INSERT INTO holds VALUES (?, ?, ?, ?)", params![item, run, self.driver, usd]).map(drop)
+        self.execute("INSERT INTO holds VALUES (?, ?, ?, ?)", params![item, run, self.driver, usd])
     }
 
     /// Ends an item's hold, if it has one. `abandoned_usd` is what its call cost without leaving a priced reply in the
@@ -41,7 +42,12 @@ impl Log<'_> {
             let sql = "UPDATE runs SET abandoned_usd = abandoned_usd + coalesce(?2, usd) FROM holds WHERE item = ?1 AND runs.id = run";
             self.execute(sql, params![item, abandoned_usd])?;
         }
-        self.execute("DELETE FROM holds WHERE item = ?", [item]).map(drop)
+        self.execute("DELETE FROM holds WHERE item = ?", [item])
+    }
+
+    /// Gives up on the calls that an item and its sub-agents have in flight.
+    pub(super) fn abandon_holds_of(&self, root: ItemId) -> Result<()> {
+        self.children_of(root)?.into_iter().chain([root]).try_for_each(|item| self.end_hold(item, None))
     }
 
     /// Gives up on the calls that a driver has in flight.

@@ -4,7 +4,11 @@ use goppi_core::{Millis, ledger::Stamp};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{Log, StoreError, log::Result};
+use super::{
+    Log, StoreError,
+    log::Result,
+    sql::{Row, params},
+};
 
 const TAG_BYTES: usize = 5;
 
@@ -84,7 +88,7 @@ impl From<StoreError> for Stop {
 impl Log<'_> {
     pub(super) fn read_head(&self) -> Result<Head> {
         let sql = "SELECT id, hash FROM events ORDER BY id DESC LIMIT 1";
-        Ok(self.one(sql, [], |row| Ok(Head { position: row.get(0)?, hash: row.get(1)? }))?.unwrap_or_default())
+        Ok(self.one(sql, params![], |row| Ok(Head { position: row.get(0)?, hash: row.get(1)? }))?.unwrap_or_default())
     }
 
     /// Walks the chain, and looks for `earlier_head` on the way.
@@ -129,8 +133,7 @@ impl Log<'_> {
 
     fn altered_setup(&self, used: std::collections::BTreeSet<String>) -> Result<Option<String>> {
         for hash in used {
-            let digest =
-                |row: &rusqlite::Row<'_>| Ok(goppi_core::digest(row.get_ref(0)?.as_bytes().unwrap_or_default()));
+            let digest = |row: &dyn Row| Ok(goppi_core::digest(row.bytes(0)));
             if self.one("SELECT body FROM setups WHERE hash = ?", [&hash], digest)?.as_ref() != Some(&hash) {
                 return Ok(Some(hash));
             }

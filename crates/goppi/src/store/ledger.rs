@@ -1,15 +1,20 @@
 //! The ledger's tables: entries, each run's totals, and who waits on which key.
 
+use super::sql::{Param, params};
 use goppi_core::{
     ItemId,
     ledger::{Change, Consult, Entry, Facts, Key, Stamp, Totals, WriteId},
 };
-use rusqlite::{Params, params};
 
 use super::{Log, StoreError, log::Result};
 
+/// Each wait, with the open entries that it is for.
+pub(super) const AWAITED: &str = "waits CROSS JOIN writes INDEXED BY writes_by_key
+    ON writes.server = waits.server AND writes.tool = waits.tool AND writes.key = waits.key
+    WHERE (writes.status = 'in_doubt' OR (writes.status = 'proposed' AND (undo OR writes.root = waits.root)))";
+
 impl Log<'_> {
-    pub(super) fn entries(&self, sql: &str, params: impl Params) -> Result<Vec<Entry>> {
+    pub(super) fn entries<const N: usize>(&self, sql: &str, params: [impl Param; N]) -> Result<Vec<Entry>> {
         let bodies: Vec<String> = self.all(sql, params, |row| row.get(0))?;
         bodies.iter().map(|body| Ok(serde_json::from_str(body)?)).collect()
     }
@@ -27,11 +32,11 @@ impl Log<'_> {
 
     /// The entries of an item and its sub-agents.
     pub fn entries_of(&self, root: ItemId) -> Result<Vec<Entry>> {
-        self.entries("SELECT entry FROM writes WHERE root = ?", [root])
+        self.entries("SELECT entry FROM writes WHERE root = ? ORDER BY rowid", [root])
     }
 
     pub fn entries_under(&self, key: &Key) -> Result<Vec<Entry>> {
-        let sql = "SELECT entry FROM writes WHERE server = ? AND tool = ? AND key = ?";
+        let sql = "SELECT entry FROM writes WHERE server = ?1 AND tool = ?2 AND writes.key = ?3 ORDER BY rowid";
         self.entries(sql, [&key.target.server, &key.target.tool, &key.value])
     }
 
@@ -39,34 +44,32 @@ impl Log<'_> {
     pub fn open_entries(&self) -> Result<Vec<Entry>> {
         let sql = "SELECT entry FROM writes INDEXED BY writes_open
                    WHERE status IN ('proposed', 'in_doubt', 'sending') AND status != 'sending' ORDER BY rowid";
-        self.entries(sql, [])
+        self.entries(sql, params![])
     }
 
     /// How many entries are proposed or requests for input are open, and how many are in doubt.
     pub fn count_open(&self) -> Result<(u64, u64)> {
-        let sql = "SELECT total(iif(status = 'proposed', count, 0)) + (SELECT count(*) FROM questions WHERE response IS NULL),
-                          total(iif(status = 'in_doubt', count, 0)) FROM open_writes";
-        Ok(self
-            .one(sql, [], |row| Ok((row.get::<_, f64>(0)? as u64, row.get::<_, f64>(1)? as u64)))?
-            .unwrap_or_default())
+        let sql = "SELECT (SELECT sum(count) FROM open_writes WHERE status = 'proposed'),
+                          (SELECT count(*) FROM questions WHERE response IS NULL),
+                          (SELECT sum(count) FROM open_writes WHERE status = 'in_doubt')";
+        Ok(self.one(sql, params![], |row| Ok((row.count(0)? + row.count(1)?, row.count(2)?)))?.unwrap_or_default())
     }
 
     /// The open entries that an item waits on.
     pub fn awaited_by(&self, root: ItemId) -> Result<Vec<Entry>> {
-        let sql = "SELECT entry FROM waits CROSS JOIN writes INDEXED BY writes_by_key USING (server, tool, key)
-                   WHERE waits.root = ?1 AND (status = 'in_doubt' OR (status = 'proposed' AND (undo OR writes.root = ?1)))";
-        self.entries(sql, [root])
+        let sql = format!("SELECT entry FROM {AWAITED} AND waits.root = ? ORDER BY writes.rowid");
+        self.entries(&sql, [root])
     }
 
     pub fn was_notified(&self, question: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM writes WHERE question = ?1 AND notified = ?1
                    UNION ALL SELECT 1 FROM questions WHERE id = ?1 AND notified";
-        Ok(self.one(sql, [question], |_| Ok(()))?.is_some())
+        self.any(sql, [question])
     }
 
     pub fn mark_notified(&self, question: &str) -> Result<()> {
-        self.execute("UPDATE questions SET notified = 1 WHERE id = ?", [question])?;
-        self.execute("UPDATE writes SET notified = ?1 WHERE question = ?1", [question]).map(drop)
+        self.execute("UPDATE questions SET notified = TRUE WHERE id = ?", [question])?;
+        self.execute("UPDATE writes SET notified = ?1 WHERE question = ?1", [question])
     }
 
     /// The part of the ledger that `consult` needs.
@@ -77,7 +80,7 @@ impl Log<'_> {
             entries.extend(self.entries_under(key)?);
             let sql = "SELECT count, amount FROM totals WHERE run = ? AND server = ? AND tool = ?";
             let totals = self.one(sql, params![task.run, key.target.server, key.target.tool], |row| {
-                Ok(Totals { count: row.get::<_, i64>(0)?.unsigned_abs(), amount: row.get(1)? })
+                Ok(Totals { count: row.count(0)?, amount: row.get(1)? })
             })?;
             facts.totals.insert(key.target.clone(), totals.unwrap_or_default());
         }
@@ -97,11 +100,11 @@ impl Log<'_> {
     }
 
     pub(super) fn save_entry(&self, before: Option<&Entry>, after: &Entry) -> Result<()> {
-        let Entry { id, draft, status, question, .. } = after;
-        let sql = "INSERT INTO writes (item, call, undo, root, server, tool, key, status, question, driver, entry)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, nullif(?9, ''), ?10, ?11)
-                   ON CONFLICT DO UPDATE
-                   SET server = ?5, key = ?7, status = ?8, question = nullif(?9, ''), driver = ?10, entry = ?11";
+        let Entry { id, draft, status, question, since, .. } = after;
+        let sql = "INSERT INTO writes (item, call, undo, root, server, tool, key, status, question, driver, entry, since)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, nullif(?9, ''), ?10, ?11, ?12)
+                   ON CONFLICT (item, call, undo) DO UPDATE
+                   SET server = ?5, key = ?7, status = ?8, question = nullif(?9, ''), driver = ?10, entry = ?11, since = ?12";
         let (target, key, status, entry) =
             (&draft.key.target, &draft.key.value, status.to_string(), serde_json::to_string(after)?);
         let root = after.root();
@@ -118,7 +121,8 @@ impl Log<'_> {
                 status,
                 question,
                 self.driver,
-                entry
+                entry,
+                since
             ],
         )?;
 
@@ -135,30 +139,33 @@ impl Log<'_> {
     fn add_to_totals(&self, entry: &Entry, sign: i32) -> Result<()> {
         if entry.counts() {
             let (draft, target) = (&entry.draft, &entry.draft.key.target);
-            let sql = "INSERT INTO totals VALUES (?1, ?2, ?3, ?4, ?4 * ?5)
-                       ON CONFLICT DO UPDATE SET count = count + ?4, amount = amount + ?4 * ?5";
-            self.execute(sql, params![draft.run, target.server, target.tool, sign, draft.amount.unwrap_or(0.0)])?;
+            let sql = "INSERT INTO totals VALUES (?1, ?2, ?3, ?4, ?5)
+                       ON CONFLICT (run, server, tool) DO UPDATE SET count = totals.count + ?4, amount = totals.amount + ?5";
+            let amount = f64::from(sign) * draft.amount.unwrap_or(0.0);
+            self.execute(sql, params![draft.run, target.server, target.tool, sign, amount])?;
         }
         Ok(())
     }
 
     pub(super) fn add_wait(&self, key: &Key, root: ItemId) -> Result<()> {
         let values = params![key.target.server, key.target.tool, key.value, root];
-        self.execute("INSERT OR IGNORE INTO waits VALUES (?, ?, ?, ?)", values).map(drop)
+        self.execute("INSERT OR IGNORE INTO waits VALUES (?, ?, ?, ?)", values)
     }
 
     /// Has every item that waits on `key` look at the ledger again.
     pub(super) fn wake(&self, key: &Key) -> Result<()> {
         let values = [&key.target.server, &key.target.tool, &key.value];
         let roots: Vec<ItemId> =
-            self.all("SELECT root FROM waits WHERE server = ? AND tool = ? AND key = ?", values, |row| row.get(0))?;
+            self.all("SELECT root FROM waits WHERE server = ?1 AND tool = ?2 AND waits.key = ?3", values, |row| {
+                row.get(0)
+            })?;
         roots.into_iter().try_for_each(|root| self.wake_item(root))
     }
 
     pub(super) fn wake_item(&self, root: ItemId) -> Result<()> {
         self.execute("DELETE FROM waits WHERE root = ?", [root])?;
-        let sql = "UPDATE items SET wake_at = 0, status = iif(status = 'waiting', 'pending', status)
+        let sql = "UPDATE items SET wake_at = 0, status = CASE status WHEN 'waiting' THEN 'pending' ELSE status END
                    WHERE id = ? AND status NOT IN ('completed', 'failed')";
-        self.execute(sql, [root]).map(drop)
+        self.execute(sql, [root])
     }
 }

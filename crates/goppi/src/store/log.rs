@@ -6,12 +6,12 @@ use goppi_core::{
     Event, ItemId, Millis, RunId, Setup, State,
     ledger::{Then, Verdict},
 };
-use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::{
     Commit, Record, Spending, StoreError,
     chain::{Head, Link},
     record::Effect,
+    sql::{Param, Row, Sql, params},
     uses::{Kind, Used},
 };
 
@@ -19,7 +19,7 @@ pub(super) type Result<T> = std::result::Result<T, StoreError>;
 
 /// A transaction.
 pub(crate) struct Log<'c> {
-    pub(super) connection: &'c Connection,
+    pub(super) sql: &'c dyn Sql,
     pub(super) driver: Option<i64>,
     pub now: Millis,
     head: Option<Head>,
@@ -68,10 +68,9 @@ pub(crate) struct Stored {
 impl Stored {
     pub(super) const COLUMNS: &str = "SELECT id, item, at, hash, body FROM events";
 
-    pub(super) fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let bytes = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_bytes().unwrap_or_default());
-        let body = String::from_utf8_lossy(bytes(4)?).into_owned();
-        Ok(Self { position: row.get(0)?, item: row.get(1)?, at: row.get(2)?, hash: bytes(3)?.to_vec(), body })
+    pub(super) fn from_row(row: &dyn Row) -> Result<Self> {
+        let body = String::from_utf8_lossy(row.bytes(4)).into_owned();
+        Ok(Self { position: row.get(0)?, item: row.get(1)?, at: row.get(2)?, hash: row.bytes(3).to_vec(), body })
     }
 
     pub fn event(&self) -> Result<Event> {
@@ -81,8 +80,8 @@ impl Stored {
 }
 
 impl<'c> Log<'c> {
-    pub fn new(connection: &'c Connection, driver: Option<i64>, now: Millis) -> Self {
-        Self { connection, driver, now, head: None, spent: BTreeMap::new(), used: BTreeMap::new() }
+    pub fn new(sql: &'c dyn Sql, driver: Option<i64>, now: Millis) -> Self {
+        Self { sql, driver, now, head: None, spent: BTreeMap::new(), used: BTreeMap::new() }
     }
 
     /// Brings the last views up to date. The transaction can then be committed.
@@ -91,26 +90,46 @@ impl<'c> Log<'c> {
         std::mem::take(&mut self.spent).into_iter().try_for_each(|(run, spent)| self.add_spending(run, &spent))
     }
 
-    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
+    pub(super) fn execute<const N: usize>(&self, sql: &str, params: [impl Param; N]) -> Result<()> {
+        self.sql.execute(sql, &params.each_ref().map(Param::value))
     }
 
-    pub(super) fn one<T>(
+    /// Whether the statement changed any row.
+    pub(super) fn changes<const N: usize>(&self, sql: &str, params: [impl Param; N]) -> Result<bool> {
+        Ok(self.sql.change(sql, &params.each_ref().map(Param::value))? > 0)
+    }
+
+    /// The `id` of the row that the statement added, if it added one.
+    pub(super) fn add_row<const N: usize>(&self, sql: &str, params: [impl Param; N]) -> Result<Option<i64>> {
+        self.sql.insert(sql, &params.each_ref().map(Param::value))
+    }
+
+    /// For a statement that gives at most one row.
+    pub(super) fn one<T, const N: usize>(
         &self,
         sql: &str,
-        params: impl Params,
-        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+        params: [impl Param; N],
+        mut read: impl FnMut(&dyn Row) -> Result<T>,
     ) -> Result<Option<T>> {
-        Ok(self.connection.prepare_cached(sql)?.query_row(params, read).optional()?)
+        let mut found = None;
+        let values = params.each_ref().map(Param::value);
+        self.sql.query(sql, &values, &mut |row| read(row).map(|value| found = Some(value))).map(|()| found)
     }
 
-    pub(super) fn all<T>(
+    pub(super) fn all<T, const N: usize>(
         &self,
         sql: &str,
-        params: impl Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+        params: [impl Param; N],
+        mut read: impl FnMut(&dyn Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        Ok(self.connection.prepare_cached(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>()?)
+        let mut found = Vec::new();
+        let values = params.each_ref().map(Param::value);
+        self.sql.query(sql, &values, &mut |row| read(row).map(|value| found.push(value))).map(|()| found)
+    }
+
+    /// Whether the query has any row.
+    pub(super) fn any<const N: usize>(&self, sql: &str, params: [impl Param; N]) -> Result<bool> {
+        Ok(self.one(&format!("{sql} LIMIT 1"), params, |_| Ok(()))?.is_some())
     }
 
     pub(super) fn meta(&self, name: &str) -> Result<Option<String>> {
@@ -118,7 +137,7 @@ impl<'c> Log<'c> {
     }
 
     pub(super) fn set_meta(&self, name: &str, value: &str) -> Result<()> {
-        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [name, value]).map(drop)
+        self.execute("INSERT INTO meta VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2", [name, value])
     }
 
     /// Keeps what the servers listed, so that a replay needs none of them.
@@ -152,16 +171,19 @@ impl<'c> Log<'c> {
         row.ok_or_else(|| StoreError::Damaged(format!("item {id} is missing")))
     }
 
+    /// The item, unless somebody has gone on with it, or taken it over, since it had the sequence number `seq`.
+    pub fn still_at(&self, item: ItemId, seq: i64) -> Result<ItemRow> {
+        let item = self.item(item)?;
+        if item.seq == seq { Ok(item) } else { Err(StoreError::Overtaken(item.name)) }
+    }
+
     /// Appends a driver's records if nobody else has driven the item meanwhile, then decides its consult.
     /// Gives the new sequence number.
-    pub fn commit(&mut self, commit: Commit) -> Result<(i64, Option<Verdict>)> {
-        let mut item = self.item(commit.item)?;
-        if item.seq != commit.seq {
-            return Err(StoreError::Overtaken(item.name));
-        }
-        commit.records.into_iter().try_for_each(|record| self.insert(&mut item, record))?;
-        let verdict = match commit.consult {
-            Some(consult) => Some((consult.decide(&self.facts(&consult)?, self.now), consult.task().root())),
+    pub fn commit(&mut self, commit: &Commit) -> Result<(i64, Option<Verdict>)> {
+        let mut item = self.still_at(commit.item, commit.seq)?;
+        commit.records.iter().try_for_each(|record| self.insert(&mut item, record))?;
+        let verdict = match &commit.consult {
+            Some(consult) => Some((consult.decide(&self.facts(consult)?, self.now), consult.task().root())),
             None => None,
         };
         if let Some((verdict, root)) = &verdict {
@@ -173,7 +195,7 @@ impl<'c> Log<'c> {
     }
 
     fn enact(&mut self, item: &mut ItemRow, root: ItemId, verdict: &Verdict) -> Result<()> {
-        verdict.events.iter().try_for_each(|event| self.insert(item, Record::new(self.now, event)?))?;
+        verdict.events.iter().try_for_each(|event| self.insert(item, &Record::new(self.now, event)?))?;
         match &verdict.then {
             Then::Wait { keys, .. } => keys.iter().try_for_each(|key| self.add_wait(key, root)),
             _ => Ok(()),
@@ -184,7 +206,7 @@ impl<'c> Log<'c> {
     pub fn append(&mut self, item: ItemId, events: &[Event]) -> Result<()> {
         let mut item = self.item(item)?;
         let seq = item.seq;
-        events.iter().try_for_each(|event| self.insert(&mut item, Record::new(self.now, event)?))?;
+        events.iter().try_for_each(|event| self.insert(&mut item, &Record::new(self.now, event)?))?;
         self.save_seq(&item, seq)
     }
 
@@ -195,7 +217,7 @@ impl<'c> Log<'c> {
         Ok(())
     }
 
-    fn insert(&mut self, item: &mut ItemRow, record: Record) -> Result<()> {
+    fn insert(&mut self, item: &mut ItemRow, record: &Record) -> Result<()> {
         if record.ends_calls() {
             self.abandon_questions(item.id)?;
         }
@@ -205,29 +227,28 @@ impl<'c> Log<'c> {
         let values = params![head.position, item.id, record.at, head.hash, record.body];
         self.execute("INSERT INTO events (id, item, at, hash, body) VALUES (?, ?, ?, ?, ?)", values)?;
         item.seq += i64::from(record.is_sequenced());
-        match record.effect {
+        match &record.effect {
             Effect::None | Effect::GaveUp => {}
-            Effect::Asked(inquiry) => self.add_question(item.id, &inquiry, head.stamp(record.at))?,
-            Effect::Answered(response) => self.close_question(&response)?,
-            Effect::Used(tool, ms) => self.note_call(item, Kind::Tool, &tool, ms, Some(0.0)),
-            Effect::Spent { model, usage, cost, ms, throttled_ms } => {
-                self.note_call(item, Kind::Model, &model, ms, cost);
+            Effect::Asked(inquiry) => self.add_question(item.id, inquiry, head.stamp(record.at))?,
+            Effect::Answered(response) => self.close_question(response)?,
+            Effect::Used(tool, ms) => self.note_call(item, Kind::Tool, tool, *ms, Some(0.0)),
+            &Effect::Spent { ref model, usage, cost, ms, throttled_ms } => {
+                self.note_call(item, Kind::Model, model, ms, cost);
                 if throttled_ms > 0 {
                     self.note_use(item.run, Kind::Limits, "", throttled_ms, Some(0.0));
                 }
                 self.spent.entry(item.run).or_default().add_call(usage, cost);
                 self.end_hold(item.id, cost.and(Some(0.0)))?;
             }
-            Effect::Write(id, change) => {
+            &Effect::Write(id, ref change) => {
                 if let Some(asked) = change.person().map(|_| self.entry(id)).transpose()?.flatten() {
                     self.note_use(item.run, Kind::People, "", (record.at - asked.since).max(0), Some(0.0));
                 }
-                self.change_write(id, &change, head.stamp(record.at))?;
+                self.change_write(id, change, head.stamp(record.at))?;
             }
             Effect::Finished(ending) => {
                 let status = if ending.reason.is_completion() { "completed" } else { "failed" };
-                let sql =
-                    "UPDATE items SET status = ?, reason = ?, detail = ?, reported = 0, wake_at = NULL WHERE id = ?";
+                let sql = "UPDATE items SET status = ?, reason = ?, detail = ?, reported = FALSE, wake_at = NULL WHERE id = ?";
                 self.execute(sql, params![status, ending.reason.to_string(), ending.detail, item.id])?;
             }
             Effect::Reopened => {
@@ -278,10 +299,18 @@ impl<'c> Log<'c> {
         &self,
         mut visit: impl FnMut(Stored) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let sql = format!("{} ORDER BY id", Stored::COLUMNS);
-        let mut statement = self.connection.prepare(&sql).map_err(StoreError::from)?;
-        let mut rows = statement.query_map([], Stored::from_row).map_err(StoreError::from)?;
-        rows.try_for_each(|stored| visit(stored.map_err(StoreError::from)?))
+        let mut after = i64::MIN;
+        loop {
+            let page = self.events_after(after)?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = last.position;
+            page.into_iter().try_for_each(&mut visit)?;
+        }
+    }
+
+    /// The next few events of the job.
+    pub fn events_after(&self, position: i64) -> Result<Vec<Stored>> {
+        self.all(&format!("{} WHERE id > ? ORDER BY id LIMIT 128", Stored::COLUMNS), [position], Stored::from_row)
     }
 
     /// The fold of an item's events.

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
+use super::sql::params;
 use goppi_core::{Ending, Event, ItemId, Reason, Reopening, RunId};
-use rusqlite::params;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Log, log::Result};
+use super::{Log, StoreError, log::Result};
 use crate::items::{Findings, ReportPath, is_same_content};
 
 /// The run whose statuses `plan.json` shows.
@@ -15,9 +15,6 @@ const MIRRORED_RUN: &str = "mirrored_run";
 
 /// The run whose plan was read last, and which therefore has the report files of its items.
 const IMPORTED_RUN: &str = "imported_run";
-
-/// In KiB. Names come in no order, and this holds their index for a million items.
-const IMPORT_CACHE: i64 = 40 << 10;
 
 /// How many claims of report paths are gathered in memory, which takes 36 MB.
 const MOST_GATHERED: usize = 1_500_000;
@@ -72,8 +69,6 @@ pub(crate) struct Import<'l, 'c> {
     has_reports: bool,
     /// While the store has no report paths: the owner of each that was claimed. In order, they are stored much faster.
     gathered: Option<HashMap<i64, i64>>,
-    /// The connection's own size of cache.
-    cache_size: i64,
 }
 
 struct Known {
@@ -91,12 +86,11 @@ impl<'l, 'c> Import<'l, 'c> {
         let marks_are_ours = log.meta(MIRRORED_RUN)?.is_none_or(|mirrored| mirrored == run.to_string());
         let sql = "SELECT (SELECT min(id) FROM items WHERE run = ?), (SELECT coalesce(max(id), 0) FROM items)";
         let (first, last): (Option<ItemId>, _) =
-            log.connection.query_row(sql, [run], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        let cache_size = log.connection.pragma_query_value(None, "cache_size", |row| row.get(0))?;
-        log.connection.pragma_update(None, "cache_size", -IMPORT_CACHE)?;
+            log.one(sql, [run], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
+        log.sql.set_importing(true)?;
         Ok(Self {
             has_reports: log.was_imported_last(run)?,
-            gathered: log.one("SELECT 1 FROM reports", [], |_| Ok(()))?.is_none().then(HashMap::new),
+            gathered: (!log.any("SELECT 1 FROM reports", params![])?).then(HashMap::new),
             log,
             run,
             seen: Vec::new(),
@@ -104,7 +98,6 @@ impl<'l, 'c> Import<'l, 'c> {
             last_position: 0,
             marks_are_ours,
             is_first: first.is_none(),
-            cache_size,
         })
     }
 
@@ -114,14 +107,15 @@ impl<'l, 'c> Import<'l, 'c> {
         let position = (row.position as i64).max(self.last_position + 1);
         let input = serde_json::to_string(&row.input)?;
         let mut known = if self.is_first { None } else { self.log.known(self.run, &row.name)? };
-        if known.is_none() && !self.insert(row, position, &input)? {
+        let added = if known.is_none() { self.insert(row, position, &input)? } else { None };
+        if known.is_none() && added.is_none() {
             known = self.log.known(self.run, &row.name)?;
         }
         let is_same = |known: &Known| {
             known.input == input
                 || serde_json::from_str(&known.input).is_ok_and(|old| is_same_content(&old, &row.input))
         };
-        let id = known.as_ref().map_or_else(|| self.log.connection.last_insert_rowid(), |known| known.id);
+        let id = added.or(known.as_ref().map(|known| known.id)).ok_or_else(|| StoreError::not_kept("an item"))?;
         let was_seen = std::mem::replace(self.seen_mut(id), true);
         match &known {
             Some(known) if was_seen => return Ok(Some((known.position.unwrap_or_default() as usize, is_same(known)))),
@@ -135,12 +129,12 @@ impl<'l, 'c> Import<'l, 'c> {
         event.map_or(Ok(()), |event| self.log.append(id, &[event])).map(|()| None)
     }
 
-    /// Whether the name was new. `OR IGNORE` also spares SQLite a journal of its own for each row.
-    fn insert(&mut self, row: &Planned, position: i64, input: &str) -> Result<bool> {
+    /// Its number, if the name was new. `OR IGNORE` also spares SQLite a journal of its own for each row.
+    fn insert(&mut self, row: &Planned, position: i64, input: &str) -> Result<Option<ItemId>> {
         let report = self.claim_report(row)?;
         let sql =
             "INSERT OR IGNORE INTO items (run, name, position, input, report, mirrored) VALUES (?, ?, ?, ?, ?, ?)";
-        Ok(self.log.execute(sql, params![self.run, row.name, position, input, report, row.mark.map(Mark::as_str)])? > 0)
+        self.log.add_row(sql, params![self.run, row.name, position, input, report, row.mark.map(Mark::as_str)])
     }
 
     fn update(&mut self, known: &Known, row: &Planned, position: i64, input: &str) -> Result<()> {
@@ -156,7 +150,7 @@ impl<'l, 'c> Import<'l, 'c> {
             && known.mirrored.as_deref() == mark;
         if !is_unchanged {
             let sql =
-                "UPDATE OR FAIL items SET position = ?2, input = ?3, reported = reported AND report IS ?4, report = ?4,
+                "UPDATE OR FAIL items SET position = ?2, input = ?3, reported = reported AND report = ?4, report = ?4,
                        mirrored = ?5 WHERE id = ?1";
             self.log.execute(sql, params![known.id, position, input, report, mark])?;
         }
@@ -179,14 +173,14 @@ impl<'l, 'c> Import<'l, 'c> {
         let Some(gathered) = self.gathered.take() else { return Ok(()) };
         let mut claims = Vec::from_iter(gathered);
         claims.sort_unstable();
-        let mut insert = self.log.connection.prepare("INSERT OR FAIL INTO reports VALUES (?, ?, ?)")?;
-        Ok(claims.into_iter().try_for_each(|(path, owner)| insert.execute([path, owner, self.run]).map(drop))?)
+        let sql = "INSERT OR FAIL INTO reports VALUES (?, ?, ?)";
+        claims.into_iter().try_for_each(|(path, owner)| self.log.execute(sql, [path, owner, self.run]))
     }
 
     /// Whether some item's report goes to `path`.
     pub fn is_report(&mut self, path: &str) -> Result<bool> {
         self.store_gathered()?;
-        Ok(self.log.one("SELECT 1 FROM reports WHERE path = ?", [path_number(path)], |_| Ok(()))?.is_some())
+        self.log.any("SELECT 1 FROM reports WHERE path = ?", [path_number(path)])
     }
 
     /// A mark that differs from the one that goppi last saw or wrote is a person's wish.
@@ -208,7 +202,7 @@ impl<'l, 'c> Import<'l, 'c> {
 
     fn has_no_open_write(&self, item: ItemId) -> bool {
         let sql = "SELECT 1 FROM writes WHERE root = ? AND status IN ('proposed', 'approved', 'sending', 'in_doubt')";
-        self.log.one(sql, [item], |_| Ok(())).is_ok_and(|open| open.is_none())
+        self.log.any(sql, [item]).is_ok_and(|is_open| !is_open)
     }
 
     fn seen_mut(&mut self, id: ItemId) -> &mut bool {
@@ -234,7 +228,7 @@ impl<'l, 'c> Import<'l, 'c> {
         if self.marks_are_ours {
             self.log.set_meta(MIRRORED_RUN, &self.run.to_string())?;
         }
-        self.log.connection.pragma_update(None, "cache_size", self.cache_size)?;
+        self.log.sql.set_importing(false)?;
         self.log.set_meta(IMPORTED_RUN, &self.run.to_string())
     }
 }
@@ -248,11 +242,12 @@ fn path_number(path: &str) -> i64 {
     number(&ReportPath::fold(path))
 }
 
-const MARK: &str = "iif(status IN ('completed', 'failed'), status, 'pending')";
+const MARK: &str = "CASE WHEN status IN ('completed', 'failed') THEN status ELSE 'pending' END";
 
 impl Log<'_> {
     fn known(&self, run: RunId, name: &str) -> Result<Option<Known>> {
-        let sql = "SELECT id, position, input, status, seq, report, mirrored FROM items WHERE run = ? AND name = ?";
+        let sql =
+            "SELECT id, position, input, status, seq, report, mirrored FROM items WHERE run = ?1 AND items.name = ?2";
         self.one(sql, params![run, name], |it| {
             let (id, position, input, status) = (it.get(0)?, it.get(1)?, it.get(2)?, it.get(3)?);
             Ok(Known { id, position, input, status, seq: it.get(4)?, report: it.get(5)?, mirrored: it.get(6)? })
@@ -261,13 +256,13 @@ impl Log<'_> {
 
     /// The first name to ask for a path keeps it, in every run.
     fn claim_report(&self, run: RunId, name: &str, report: &ReportPath) -> Result<String> {
-        let sql = "INSERT OR FAIL INTO reports VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET run = ?3 WHERE owner = ?2";
+        let sql = "INSERT OR FAIL INTO reports VALUES (?1, ?2, ?3) ON CONFLICT (path) DO UPDATE SET run = ?3 WHERE reports.owner = ?2";
         for path in report.candidates() {
-            if self.execute(sql, [path_number(&path), number(name), run])? > 0 {
+            if self.changes(sql, [path_number(&path), number(name), run])? {
                 return Ok(path);
             }
         }
-        Err(super::StoreError::Damaged(format!("no report path is left for {name:?}")))
+        Err(StoreError::Damaged(format!("no report path is left for {name:?}")))
     }
 
     /// Adds or updates an item of `run` that has a report but is not in the plan. If its input differs, it runs again.
@@ -275,7 +270,7 @@ impl Log<'_> {
         let (known, report) = (self.known(run, name)?, self.claim_report(run, name, report)?);
         let id = known.as_ref().map_or_else(|| self.add_item(run, name, input), |known| Ok(known.id))?;
         let input = serde_json::to_string(input)?;
-        let sql = "UPDATE items SET input = ?2, reported = reported AND report IS ?3, report = ?3 WHERE id = ?1";
+        let sql = "UPDATE items SET input = ?2, reported = reported AND report = ?3, report = ?3 WHERE id = ?1";
         self.execute(sql, params![id, input, report])?;
         if known.is_some_and(|known| known.seq > 0 && known.input != input) {
             self.append(id, &[Event::Reopened(Reopening::Changed)])?;
@@ -300,9 +295,11 @@ impl Log<'_> {
     /// The names and marks of a run's plan, in order: all, or those that `plan.json` does not show yet.
     pub fn marks(&self, run: RunId, only_news: bool) -> Result<Vec<(String, Mark)>> {
         let sql = format!(
-            "SELECT name, status FROM items WHERE run = ? AND position IS NOT NULL AND (NOT ? OR mirrored IS NOT {MARK}) ORDER BY position"
+            "SELECT name, status FROM items WHERE run = ? AND position IS NOT NULL AND (NOT ? OR mirrored IS DISTINCT FROM {MARK}) ORDER BY position"
         );
-        self.all(&sql, params![run, only_news], |row| Ok((row.get(0)?, Mark::of(row.get_ref(1)?.as_str()?))))
+        self.all(&sql, params![run, only_news], |row| {
+            Ok((row.get(0)?, Mark::of(row.cell(1).as_str().unwrap_or_default())))
+        })
     }
 
     /// Whether `plan.json` shows this run.
@@ -314,7 +311,7 @@ impl Log<'_> {
     pub fn set_mirrored(&self, run: RunId, marks: &[(String, Mark)]) -> Result<()> {
         for (name, mark) in marks {
             self.execute(
-                "UPDATE items SET mirrored = ? WHERE run = ? AND name = ?",
+                "UPDATE items SET mirrored = ?1 WHERE run = ?2 AND items.name = ?3",
                 params![mark.as_str(), run, name],
             )?;
         }
@@ -328,9 +325,8 @@ impl Log<'_> {
         else {
             return Ok(None);
         };
-        let is_owner =
-            self.one("SELECT 1 FROM reports WHERE path = ? AND run = ?", [path_number(&path), run], |_| Ok(()))?;
-        Ok(is_owner.map(|()| path))
+        let is_owner = self.any("SELECT 1 FROM reports WHERE path = ? AND run = ?", [path_number(&path), run])?;
+        Ok(is_owner.then_some(path))
     }
 
     /// The next answered items of a run after `position`: each one's position, number and report, and whether that
@@ -343,10 +339,10 @@ impl Log<'_> {
 
     /// Whether an item's report was written since it last answered.
     pub fn is_reported(&self, item: ItemId) -> Result<bool> {
-        Ok(self.one("SELECT 1 FROM items WHERE id = ? AND reported", [item], |_| Ok(()))?.is_some())
+        self.any("SELECT 1 FROM items WHERE id = ? AND reported", [item])
     }
 
     pub fn set_reported(&self, items: &[ItemId]) -> Result<()> {
-        items.iter().try_for_each(|id| self.execute("UPDATE items SET reported = 1 WHERE id = ?", [id]).map(drop))
+        items.iter().try_for_each(|id| self.execute("UPDATE items SET reported = TRUE WHERE id = ?", [id]))
     }
 }

@@ -1,85 +1,100 @@
-//! Who is at work on a job. The system's file locks tell, since they end with their process however it ends.
+//! Who is at work on a job, and what becomes of the work of one who is gone.
 
-use std::{
-    fs::{self, File, TryLockError},
-    path::{Path, PathBuf},
+use std::fs::File;
+
+use goppi_core::ItemId;
+
+use super::{
+    Location, Log, Store, StoreError,
+    sql::{Access, params},
+    sqlite,
 };
-
-use rusqlite::params;
-
-use super::{Log, Store, StoreError};
 use crate::Error;
 
+/// How many drivers there have ever been.
+const DRIVERS: &str = "drivers";
+
 /// Held by the one `run` of a job.
-pub(crate) struct RunLock(#[allow(dead_code, reason = "it is held, never read")] File);
+pub(crate) struct RunLock {
+    _file: File,
+    /// The connection that keeps out the runs of other machines.
+    #[cfg(feature = "cluster")]
+    remote: Option<std::sync::Mutex<super::postgres::Postgres>>,
+}
 
 impl RunLock {
     /// Takes the lock, unless a run has it.
-    pub fn take(job_dir: &Path) -> Result<Option<Self>, Error> {
-        Ok(lock(&super::state_dir(job_dir)?.join("run.lock"), File::try_lock)?.map(Self))
+    pub fn take(location: &Location) -> Result<Option<Self>, Error> {
+        let path = super::state_dir(&location.job_dir)?.join("run.lock");
+        let Some(file) = sqlite::lock(&path, File::try_lock)? else { return Ok(None) };
+        #[cfg(feature = "cluster")]
+        let remote = match location.remote.as_ref().map(|remote| remote.connect()).transpose()? {
+            Some(remote) if !remote.lock_run()? => return Ok(None),
+            remote => remote.map(Into::into),
+        };
+        Ok(Some(Self {
+            _file: file,
+            #[cfg(feature = "cluster")]
+            remote,
+        }))
     }
-}
 
-fn lock(path: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>, Error> {
-    let file = File::options().create(true).append(true).read(true).open(path).map_err(Error::file("open", path))?;
-    match try_lock(&file) {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(cause)) => Err(Error::file("lock", path)(cause)),
+    /// Takes the lock again if its server has restarted. Should another run be quicker, the two share the items.
+    pub(super) fn keep(&self) {
+        #[cfg(feature = "cluster")]
+        if let Some(Ok(remote)) = self.remote.as_ref().map(std::sync::Mutex::lock)
+            && remote.is_closed()
+        {
+            let _ = remote.reconnect().and_then(|()| remote.lock_run());
+        }
     }
-}
-
-/// A process's sign of life while it drives items.
-pub(crate) struct Driver {
-    pub(super) id: i64,
-    _lock: File,
 }
 
 impl Store {
-    fn lock_path(&self, driver: i64) -> PathBuf {
-        self.dir.join(format!("driver-{driver}.lock"))
-    }
-
-    /// Makes this connection a driver. The lock is held before anybody can see the driver's row.
+    /// Makes this connection a driver. It shows life before anybody can see its row.
     pub fn begin_driving(&mut self) -> Result<(), Error> {
         self.sweep()?;
-        let dir = self.dir.clone();
-        let driver = self.write(false, |log| {
+        let driver = self.transact(Access::Write, |log| {
             loop {
-                log.execute("INSERT INTO drivers DEFAULT VALUES", [])?;
-                let id = log.connection.last_insert_rowid();
+                let id = log.add_driver()?;
                 // A dry run counts its drivers in a copy of the store, and may hold this number's file.
-                match lock(&dir.join(format!("driver-{id}.lock")), File::try_lock)? {
-                    Some(file) => return Ok::<_, Error>(Driver { id, _lock: file }),
-                    None => log.execute("DELETE FROM drivers WHERE id = ?", [id])?,
-                };
+                if self.database.show_life(id)? {
+                    return Ok::<_, Error>(id);
+                }
+                log.execute("DELETE FROM drivers WHERE id = ?", [id])?;
             }
         })?;
-        self.driver = Some(driver);
+        (self.driver, self.owns_driver) = (Some(driver), true);
         Ok(())
     }
 
     /// Hands back whatever this driver still holds.
     pub fn end_driving(&mut self) -> Result<(), StoreError> {
-        let Some(id) = self.driver.as_ref().map(|driver| driver.id) else { return Ok(()) };
+        let Some(id) = self.driver.filter(|_| self.owns_driver) else { return Ok(()) };
         self.write(false, |log| log.release(id))?;
-        self.driver = None;
-        let _ = fs::remove_file(self.lock_path(id));
+        (self.driver, self.owns_driver) = (None, false);
+        self.database.forget(id);
         Ok(())
     }
 
     /// Hands back what dead drivers held: their items are pending again, and their writes in flight are in doubt.
     pub fn sweep(&mut self) -> Result<(), Error> {
-        let own = self.driver.as_ref().map(|driver| driver.id);
-        let others: Vec<i64> =
-            self.read(|log| Ok(log.all("SELECT id FROM drivers WHERE id IS NOT ?", [own], |row| row.get(0))?))?;
-        for id in others {
-            let path = self.lock_path(id);
-            // Shared, so that two commands that look at once do not take each other for the driver.
-            if let Some(file) = lock(&path, File::try_lock_shared)? {
-                self.write(false, |log| log.release(id))?;
-                drop(file);
-                let _ = fs::remove_file(path);
+        let dead = self.transact(Access::Read, |log| {
+            let mut dead = Vec::new();
+            for id in log.other_drivers()? {
+                if !self.database.is_alive(id)? {
+                    dead.push(id);
+                }
+            }
+            Ok::<_, Error>(dead)
+        })?;
+        for id in dead {
+            // One that had only lost its connection may be back by now.
+            let is_released = self.transact(Access::Write, |log| {
+                Ok::<_, Error>(!self.database.is_alive(id)? && log.release(id).map(|()| true)?)
+            })?;
+            if is_released {
+                self.database.forget(id);
             }
         }
         Ok(())
@@ -87,18 +102,49 @@ impl Store {
 }
 
 impl Log<'_> {
+    pub fn add_driver(&self) -> Result<i64, StoreError> {
+        let id = self.drivers_so_far()? + 1;
+        self.set_meta(DRIVERS, &id.to_string())?;
+        self.execute("INSERT INTO drivers (id) VALUES (?)", [id]).map(|()| id)
+    }
+
+    pub fn drivers_so_far(&self) -> Result<i64, StoreError> {
+        Ok(self.meta(DRIVERS)?.and_then(|count| count.parse().ok()).unwrap_or(0))
+    }
+
+    pub(super) fn other_drivers(&self) -> Result<Vec<i64>, StoreError> {
+        self.all("SELECT id FROM drivers WHERE id IS DISTINCT FROM ?", [self.driver], |row| row.get(0))
+    }
+
     pub fn release(&mut self, driver: i64) -> Result<(), StoreError> {
         let sql = "SELECT entry FROM writes WHERE status IN ('proposed', 'in_doubt', 'sending') AND status = 'sending' AND driver = ?";
         for entry in self.entries(sql, [driver])? {
             self.append(entry.id.item, &[entry.interrupted()])?;
         }
-        self.withdraw_held(driver)?;
+        self.withdraw_held("holder = ?", driver)?;
         self.abandon_holds(driver)?;
         // The next run finds the items of the driver's own run by itself; others were woken, and must be again.
-        let sql = "UPDATE items INDEXED BY items_running
-                   SET status = 'pending', wake_at = iif(run IS (SELECT run FROM drivers WHERE id = ?1), wake_at, 0)
-                   WHERE status = 'running' AND driver = ?1";
-        self.execute(sql, params![driver])?;
-        self.execute("DELETE FROM drivers WHERE id = ?", [driver]).map(drop)
+        let sql = "UPDATE items INDEXED BY items_running SET status = 'pending',
+                   wake_at = CASE WHEN run = (SELECT run FROM drivers WHERE id = ?1) THEN wake_at ELSE 0 END
+                   WHERE status = 'running' AND driver = ?1 RETURNING id";
+        self.all(sql, params![driver], |row| row.get(0))?.into_iter().try_for_each(|item| self.fence(item))?;
+        self.execute("DELETE FROM drivers WHERE id = ?", [driver])
+    }
+
+    /// Replaces whoever is driving an item. They may well be alive, and their writes in flight are in doubt.
+    #[cfg(any(test, feature = "cluster"))]
+    pub fn take_over(&mut self, root: ItemId) -> Result<(), StoreError> {
+        for entry in self.entries("SELECT entry FROM writes WHERE root = ? AND status = 'sending'", [root])? {
+            self.append(entry.id.item, &[entry.interrupted()])?;
+        }
+        self.withdraw_held("root = ?", root)?;
+        self.abandon_holds_of(root)?;
+        self.fence(root)
+    }
+
+    /// Moves the sequence numbers of an item and its sub-agents on, so that whoever was driving them cannot go on.
+    fn fence(&self, root: ItemId) -> Result<(), StoreError> {
+        self.execute("UPDATE items SET seq = seq + 1 WHERE id = ?", [root])?;
+        self.execute("UPDATE items SET seq = seq + 1 WHERE root = ?", [root])
     }
 }

@@ -1,10 +1,10 @@
 //! The servers' requests for input: a view of the log, by the names that people know them by.
 
+use super::sql::{Param, params};
 use goppi_core::{
     InputAnswer, Inquiry, ItemId, Millis, Response,
     ledger::{Stamp, Status},
 };
-use rusqlite::{Params, params};
 
 use super::{Log, StoreError, log::Result};
 
@@ -21,15 +21,14 @@ pub(crate) struct Question {
 }
 
 impl Log<'_> {
-    fn questions(&self, condition: &str, params: impl Params) -> Result<Vec<Question>> {
+    fn questions<const N: usize>(&self, condition: &str, params: [impl Param; N]) -> Result<Vec<Question>> {
         let sql =
             format!("SELECT id, item, root, since, inquiry, response FROM questions WHERE {condition} ORDER BY rowid");
-        let rows: Vec<(_, _, _, _, String, Option<String>)> = self.all(&sql, params, |row| row.try_into())?;
-        let read = |(id, item, root, since, inquiry, response): (_, _, _, _, String, Option<String>)| {
-            let response = response.as_deref().map(serde_json::from_str).transpose()?;
-            Ok(Question { id, item, root, since, inquiry: serde_json::from_str(&inquiry)?, response })
-        };
-        rows.into_iter().map(read).collect()
+        self.all(&sql, params, |row| {
+            let response = row.get::<Option<String>>(5)?.as_deref().map(serde_json::from_str).transpose()?;
+            let (id, item, root, since) = (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?);
+            Ok(Question { id, item, root, since, inquiry: serde_json::from_slice(row.bytes(4))?, response })
+        })
     }
 
     pub fn question(&self, id: &str) -> Result<Option<Question>> {
@@ -38,7 +37,7 @@ impl Log<'_> {
 
     /// Those that wait for a person, oldest first.
     pub fn open_questions(&self) -> Result<Vec<Question>> {
-        self.questions("response IS NULL", [])
+        self.questions("response IS NULL", params![])
     }
 
     /// Those of an item and its sub-agents that wait for a person.
@@ -49,8 +48,8 @@ impl Log<'_> {
     /// Records a question whose call stays open, and gives its name.
     pub fn hold_question(&mut self, item: ItemId, inquiry: Inquiry) -> Result<String> {
         self.append(item, &[goppi_core::Event::Asked(Box::new(inquiry))])?;
-        let latest = self.one("SELECT id FROM questions ORDER BY rowid DESC LIMIT 1", [], |row| row.get(0))?;
-        latest.ok_or_else(|| StoreError::Damaged("a question was not kept".into()))
+        let latest = self.one("SELECT id FROM questions ORDER BY rowid DESC LIMIT 1", params![], |row| row.get(0))?;
+        latest.ok_or_else(|| StoreError::not_kept("a question"))
     }
 
     /// Closes a question that nobody has answered, and gives the answer that stands.
@@ -67,7 +66,7 @@ impl Log<'_> {
         let sql = "INSERT INTO questions (id, item, root, since, holder, inquiry)
                    SELECT ?, id, coalesce(root, id), ?, ?, ? FROM items WHERE id = ?";
         let holder = self.driver.filter(|_| inquiry.slot.is_none());
-        self.execute(sql, params![stamp.tag, stamp.at, holder, serde_json::to_string(inquiry)?, item]).map(drop)
+        self.execute(sql, params![stamp.tag, stamp.at, holder, serde_json::to_string(inquiry)?, item])
     }
 
     pub(super) fn close_question(&self, response: &Response) -> Result<()> {
@@ -76,9 +75,9 @@ impl Log<'_> {
         root.filter(|_| response.slot.is_some() && response.by.is_some()).map_or(Ok(()), |root| self.wake_item(root))
     }
 
-    /// The calls that a driver held open have ended with it.
-    pub(super) fn withdraw_held(&mut self, driver: i64) -> Result<()> {
-        let held = self.questions("response IS NULL AND holder = ?", [driver])?;
+    /// The open calls that `whose` picks by `number` have ended with their driver.
+    pub(super) fn withdraw_held(&mut self, whose: &str, number: i64) -> Result<()> {
+        let held = self.questions(&format!("response IS NULL AND holder IS NOT NULL AND {whose}"), [number])?;
         held.iter().try_for_each(|it| self.withdraw_question(&it.id, "goppi stopped while the call was open").map(drop))
     }
 

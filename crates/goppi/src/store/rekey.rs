@@ -14,7 +14,7 @@ impl Log<'_> {
         for rule in rules {
             let (server, tool, fingerprint) = (&rule.target.server, &rule.target.tool, rule.fingerprint());
             let known: Vec<(String, String)> =
-                self.all("SELECT server, fingerprint FROM rules WHERE tool = ?", [tool], |row| {
+                self.all("SELECT server, fingerprint FROM rules WHERE tool = ? ORDER BY server", [tool], |row| {
                     Ok((row.get(0)?, row.get(1)?))
                 })?;
             let is_outdated = |(name, print): &&(String, String)| {
@@ -28,12 +28,12 @@ impl Log<'_> {
                 }
             };
             for (old_server, _) in known.iter().filter(is_outdated) {
-                if self.one("SELECT 1 FROM drivers WHERE id IS NOT ?", [self.driver], |_| Ok(()))?.is_some() {
+                if !self.other_drivers()?.is_empty() {
                     let message =
                         format!("the key of {tool} has changed while another goppi command still uses the old one");
                     return Err(Error::request(message, "let that command end first"));
                 }
-                let sql = "SELECT entry FROM writes WHERE server = ? AND tool = ? ORDER BY undo";
+                let sql = "SELECT entry FROM writes WHERE server = ? AND tool = ? ORDER BY undo, rowid";
                 self.entries(sql, [old_server, tool])?.iter().try_for_each(|entry| self.rekey(entry, rule))?;
                 self.execute("DELETE FROM rules WHERE server = ? AND tool = ?", [old_server, tool])?;
             }

@@ -1,8 +1,12 @@
 //! Going through a run's items in the order of its plan, without holding them.
 
-use goppi_core::{ItemId, RunId};
+use goppi_core::{ItemId, RunId, Setup};
 
-use super::{Log, StoreError, log::Result};
+use super::{
+    Log, StoreError,
+    log::Result,
+    sql::{Row, params},
+};
 
 /// An item of the plan.
 pub(crate) struct Listed {
@@ -20,21 +24,24 @@ impl Log<'_> {
         run: RunId,
         mut visit: impl FnMut(Listed) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let sql = "SELECT id, name, input, status FROM items WHERE run = ? AND position IS NOT NULL ORDER BY position";
-        let mut statement = self.connection.prepare(sql).map_err(StoreError::from)?;
-        let rows = statement.query_map([run], |row| {
-            Ok(Listed { id: row.get(0)?, name: row.get(1)?, input: row.get(2)?, status: row.get(3)? })
-        });
-        rows.map_err(StoreError::from)?.try_for_each(|listed| visit(listed.map_err(StoreError::from)?))
-    }
-
-    /// The sub-agents that have worked for an item, at any depth.
-    pub fn sub_agents_of(&self, root: ItemId) -> Result<Vec<ItemId>> {
-        self.all("SELECT id FROM items WHERE root = ?", [root], |row| row.get(0))
+        let sql = "SELECT position, id, name, input, status FROM items WHERE run = ? AND position > ?
+                   ORDER BY position LIMIT 256";
+        let mut after = i64::MIN;
+        loop {
+            let page = self.all(sql, [run, after], |row| {
+                after = row.get(0)?;
+                Ok(Listed { id: row.get(1)?, name: row.get(2)?, input: row.get(3)?, status: row.get(4)? })
+            })?;
+            if page.is_empty() {
+                return Ok(());
+            }
+            page.into_iter().try_for_each(&mut visit)?;
+        }
     }
 
     /// Whether any context of the job has had to fit an `output` schema.
     pub fn has_had_output(&self) -> Result<bool> {
-        Ok(self.one("SELECT 1 FROM setups WHERE body ->> 'output' IS NOT NULL", [], |_| Ok(()))?.is_some())
+        let has_output = |row: &dyn Row| Ok(serde_json::from_slice::<Setup>(row.bytes(0))?.output.is_some());
+        Ok(self.all("SELECT body FROM setups", params![], has_output)?.contains(&true))
     }
 }

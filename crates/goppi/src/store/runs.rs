@@ -1,10 +1,9 @@
 //! Runs, and what is known about each as a whole.
 
 use goppi_core::{ItemId, Millis, RunId, Usage};
-use rusqlite::{Row, params};
 use serde::Serialize;
 
-use super::{Log, log::Result};
+use super::{Log, StoreError, log::Result, sql::params};
 
 const LATEST: &str = "latest_run";
 
@@ -69,10 +68,6 @@ pub(crate) struct RunRow {
     pub spending: Spending,
 }
 
-fn count(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
-    row.get::<_, f64>(column).map(|count| count as u64)
-}
-
 impl Log<'_> {
     /// The run with this name, or the latest run of the plan.
     pub fn run(&self, name: Option<&str>) -> Result<Option<RunRow>> {
@@ -83,13 +78,13 @@ impl Log<'_> {
                    abandoned_usd FROM runs WHERE name = ?";
         self.one(sql, [&name], |row| {
             let spending = Spending {
-                model_calls: count(row, 3)?,
-                unpriced_calls: count(row, 4)?,
+                model_calls: row.count(3)?,
+                unpriced_calls: row.count(4)?,
                 priced_usd: row.get(5)?,
                 abandoned_usd: row.get(9)?,
-                input_tokens: count(row, 6)?,
-                cached_tokens: count(row, 7)?,
-                output_tokens: count(row, 8)?,
+                input_tokens: row.count(6)?,
+                cached_tokens: row.count(7)?,
+                output_tokens: row.count(8)?,
             };
             Ok(RunRow { id: row.get(0)?, name: name.clone(), began_at: row.get(1)?, worked_ms: row.get(2)?, spending })
         })
@@ -97,16 +92,17 @@ impl Log<'_> {
 
     /// The names of the plan's runs, oldest first.
     pub fn run_names(&self) -> Result<Vec<String>> {
-        self.all("SELECT name FROM runs WHERE is_plan ORDER BY id", [], |row| row.get(0))
+        self.all("SELECT name FROM runs WHERE is_plan ORDER BY id", params![], |row| row.get(0))
     }
 
     /// Begins or resumes the run with this name as the driver's own.
     pub fn enter_run(&self, name: &str, is_plan: bool) -> Result<RunId> {
         let sql = "INSERT INTO runs (name, is_plan, began_at, last_at) VALUES (?1, ?2, ?3, ?3)
-                   ON CONFLICT DO UPDATE SET last_at = ?3, is_plan = ?2 RETURNING id";
-        let id = self.connection.query_row(sql, params![name, is_plan, self.now], |row| row.get(0))?;
+                   ON CONFLICT (name) DO UPDATE SET last_at = ?3, is_plan = ?2 RETURNING id";
+        let id = self.one(sql, params![name, is_plan, self.now], |row| row.get(0))?;
+        let id = id.ok_or_else(|| StoreError::not_kept("a run"))?;
         for status in ["pending", "running", "waiting", "completed", "failed"] {
-            self.execute("INSERT OR IGNORE INTO tallies VALUES (?, ?, 0)", params![id, status])?;
+            self.execute("INSERT OR IGNORE INTO tallies (run, status, count) VALUES (?, ?, 0)", params![id, status])?;
         }
         self.execute("UPDATE drivers SET run = ? WHERE id = ?", params![id, self.driver])?;
         Ok(id)
@@ -121,7 +117,7 @@ impl Log<'_> {
     /// The name of the newest run outside the plan that starts with `stem`.
     pub fn latest_unplanned(&self, stem: &str) -> Result<Option<String>> {
         self.one(
-            "SELECT name FROM runs WHERE NOT is_plan AND name LIKE ? || '%' ORDER BY last_at DESC, id DESC",
+            "SELECT name FROM runs WHERE NOT is_plan AND name LIKE ? || '%' ORDER BY last_at DESC, id DESC LIMIT 1",
             [stem],
             |row| row.get(0),
         )
@@ -130,7 +126,7 @@ impl Log<'_> {
     /// A name such as `ask-3` that no run has.
     pub fn unused_run_name(&self, stem: &str) -> Result<String> {
         let mut number: i64 =
-            self.connection.query_row("SELECT count(*) + 1 FROM runs WHERE NOT is_plan", [], |row| row.get(0))?;
+            self.one("SELECT count(*) + 1 FROM runs WHERE NOT is_plan", params![], |row| row.get(0))?.unwrap_or(1);
         while self.run(Some(&format!("{stem}-{number}")))?.is_some() {
             number += 1;
         }
@@ -141,20 +137,20 @@ impl Log<'_> {
         // Time counts only towards the run that the driver entered, which set `last_at` to its own start.
         let sql = "UPDATE runs SET model_calls = model_calls + ?3, unpriced = unpriced + ?4, cost_usd = cost_usd + ?5,
                        input_tokens = input_tokens + ?6, cached_tokens = cached_tokens + ?7, output_tokens = output_tokens + ?8,
-                       worked_ms = worked_ms + iif(id IS (SELECT run FROM drivers WHERE id = ?9), max(?2 - last_at, 0), 0),
+                       worked_ms = worked_ms
+                           + CASE WHEN ?2 > last_at AND id = (SELECT run FROM drivers WHERE id = ?9) THEN ?2 - last_at ELSE 0 END,
                        last_at = ?2
                    WHERE id = ?1";
         let [calls, unpriced, input, cached, output] =
             [spent.model_calls, spent.unpriced_calls, spent.input_tokens, spent.cached_tokens, spent.output_tokens]
                 .map(|count| i64::try_from(count).unwrap_or(i64::MAX));
         self.execute(sql, params![run, self.now, calls, unpriced, spent.priced_usd, input, cached, output, self.driver])
-            .map(drop)
     }
 
     pub fn counts(&self, run: RunId) -> Result<Counts> {
         let mut counts = Counts::default();
-        let sql = "SELECT status, count FROM tallies WHERE run = ?";
-        for (status, count) in self.all(sql, [run], |row| Ok((row.get::<_, String>(0)?, count(row, 1)?)))? {
+        let sql = "SELECT status, sum(count) FROM tallies WHERE run = ? GROUP BY status";
+        for (status, count) in self.all(sql, [run], |row| Ok((row.get::<String>(0)?, row.count(1)?)))? {
             counts.total += count;
             *match status.as_str() {
                 "running" => &mut counts.running,
@@ -169,14 +165,14 @@ impl Log<'_> {
 
     /// Each reason for which items of the plan failed, with how many did, most first.
     pub fn failure_reasons(&self, run: RunId) -> Result<Vec<(String, u64)>> {
-        let sql = "SELECT reason, count FROM causes WHERE run = ? AND count > 0 ORDER BY 2 DESC";
-        self.all(sql, [run], |row| Ok((row.get(0)?, count(row, 1)?)))
+        let sql = "SELECT reason, sum(count) FROM causes WHERE run = ? GROUP BY reason HAVING sum(count) > 0 ORDER BY 2 DESC, 1";
+        self.all(sql, [run], |row| Ok((row.get(0)?, row.count(1)?)))
     }
 
     /// The names and details of the first items that failed for `reason`.
     pub fn failed_for(&self, run: RunId, reason: &str, limit: u32) -> Result<Vec<(String, String)>> {
         let sql = "SELECT name, detail FROM items INDEXED BY items_failed
-                   WHERE run = ? AND reason != 'completed' AND reason = ? AND position IS NOT NULL LIMIT ?";
+                   WHERE run = ? AND reason != 'completed' AND reason = ? AND position IS NOT NULL ORDER BY position LIMIT ?";
         self.all(sql, params![run, reason, limit], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
@@ -188,19 +184,19 @@ impl Log<'_> {
 
     pub fn failed_with_writes(&self, run: RunId) -> Result<Vec<String>> {
         let sql = "SELECT name FROM items INDEXED BY items_failed WHERE run = ? AND reason != 'completed' AND status = 'failed'
-                   AND EXISTS (SELECT 1 FROM writes WHERE root = items.id AND NOT undo AND status = 'done')";
+                   AND EXISTS (SELECT 1 FROM writes WHERE root = items.id AND NOT undo AND status = 'done') ORDER BY position";
         self.all(sql, [run], |row| row.get(0))
     }
 
     /// The item with this name in `run`.
     pub fn find_item(&self, run: RunId, name: &str) -> Result<Option<ItemId>> {
-        self.one("SELECT id FROM items WHERE run = ? AND name = ?", params![run, name], |row| row.get(0))
+        self.one("SELECT id FROM items WHERE run = ?1 AND items.name = ?2", params![run, name], |row| row.get(0))
     }
 
     /// The item with this name in the plan of `run`.
     pub fn find_planned_item(&self, run: RunId, name: &str) -> Result<Option<ItemId>> {
         self.one(
-            "SELECT id FROM items WHERE run = ? AND name = ? AND position IS NOT NULL",
+            "SELECT id FROM items WHERE run = ?1 AND items.name = ?2 AND position IS NOT NULL",
             params![run, name],
             |row| row.get(0),
         )
@@ -208,8 +204,7 @@ impl Log<'_> {
 
     /// The item with this name in the newest run that has one.
     pub fn find_item_in_any_run(&self, name: &str) -> Result<Option<ItemId>> {
-        let sql =
-            "SELECT items.id FROM runs CROSS JOIN items ON run = runs.id AND items.name = ? ORDER BY runs.id DESC";
+        let sql = "SELECT items.id FROM runs CROSS JOIN items ON run = runs.id AND items.name = ?1 ORDER BY runs.id DESC LIMIT 1";
         self.one(sql, [name], |row| row.get(0))
     }
 

@@ -1,7 +1,7 @@
 //! Where a run's time and money went.
 
+use super::sql::params;
 use goppi_core::{Millis, RunId};
-use rusqlite::params;
 use serde::Serialize;
 
 use super::{Log, log::Result};
@@ -77,7 +77,8 @@ impl Log<'_> {
 
     pub(super) fn save_uses(&mut self) -> Result<()> {
         let sql = "INSERT INTO uses VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-                   ON CONFLICT DO UPDATE SET calls = calls + ?4, ms = ms + ?5, unpriced = unpriced + ?6, usd = usd + ?7";
+                   ON CONFLICT (run, kind, name) DO UPDATE
+                   SET calls = uses.calls + ?4, ms = uses.ms + ?5, unpriced = uses.unpriced + ?6, usd = uses.usd + ?7";
         for ((run, kind, name), used) in std::mem::take(&mut self.used) {
             self.execute(sql, params![run, kind as i64, name, used.calls, used.ms, used.unpriced, used.usd])?;
         }
@@ -86,20 +87,21 @@ impl Log<'_> {
 
     pub fn breakdown(&self, run: RunId) -> Result<Breakdown> {
         let of = |kind: Kind| {
-            let sql = "SELECT name, calls, ms / 1e3, iif(unpriced = 0, usd, NULL) FROM uses WHERE run = ? AND kind = ? ORDER BY usd DESC, ms DESC";
+            let sql = "SELECT name, calls, ms, CASE unpriced WHEN 0 THEN usd END FROM uses
+                       WHERE run = ? AND kind = ? ORDER BY usd DESC, ms DESC, name";
             self.all(sql, [run, kind as i64], |row| {
                 Ok(Use {
                     name: row.get(0)?,
-                    calls: row.get::<_, i64>(1)?.unsigned_abs(),
-                    seconds: row.get(2)?,
+                    calls: row.count(1)?,
+                    seconds: row.get::<f64>(2)? / 1e3,
                     cost_usd: row.get(3)?,
                 })
             })
         };
         let seconds =
             |kind| Ok::<_, super::StoreError>(of(kind)?.iter().map(|it| it.seconds).fold(0.0, |sum, more| sum + more));
-        let sql = "SELECT total(count * ?2 - since) / 1e3 FROM open_writes WHERE run = ?1";
-        let still_waiting: f64 = self.one(sql, [run, self.now], |row| row.get(0))?.unwrap_or_default();
+        let sql = "SELECT sum(count * ?2 - since) FROM open_writes WHERE run = ?1";
+        let still_waiting = self.one(sql, [run, self.now], |row| row.count(0))?.unwrap_or_default() as f64 / 1e3;
         Ok(Breakdown {
             models: of(Kind::Model)?,
             tools: of(Kind::Tool)?,

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use super::{Log, Store, StoreError};
+use super::{Log, STATE_DIR, Store, StoreError, sql::Access};
 use crate::Error;
 
 /// Under load, commits begin no closer together than this. Each costs about as much CPU as twenty appends.
@@ -16,14 +16,40 @@ const GROUPING: Duration = Duration::from_millis(4);
 const LARGEST_GROUP: usize = 4_096;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
-/// Tells an operation's caller how its transaction ended.
-type Reply = Box<dyn FnOnce(Result<(), StoreError>) + Send>;
+/// How often a transaction is begun anew when its connection is lost.
+const MOST_REPEATS: usize = 5;
 
-/// Does its work and adds its reply to those of the transaction.
-type Operation = Box<dyn FnOnce(&mut Log<'_>, &mut Vec<Reply>) -> Result<(), StoreError> + Send>;
+trait Operation: Send {
+    /// Does its work, and keeps the result.
+    fn run(&mut self, log: &mut Log<'_>) -> Result<(), StoreError>;
+
+    /// Tells its caller how its transaction ended.
+    fn reply(self: Box<Self>, committed: Result<(), StoreError>);
+}
+
+struct Call<F, T> {
+    work: F,
+    result: Result<T, StoreError>,
+    caller: oneshot::Sender<Result<T, StoreError>>,
+}
+
+impl<F: FnMut(&mut Log<'_>) -> Result<T, StoreError> + Send, T: Send> Operation for Call<F, T> {
+    fn run(&mut self, log: &mut Log<'_>) -> Result<(), StoreError> {
+        self.result = (self.work)(log);
+        match &self.result {
+            // That is found out before anything is changed, and concerns no other item.
+            Ok(_) | Err(StoreError::Overtaken(_)) => Ok(()),
+            Err(error) => Err(error.clone()),
+        }
+    }
+
+    fn reply(self: Box<Self>, committed: Result<(), StoreError>) {
+        let _ = self.caller.send(committed.and(self.result));
+    }
+}
 
 enum Message {
-    Operation { sync: bool, run: Operation },
+    Operation(Access, Box<dyn Operation>),
     Close(oneshot::Sender<Result<(), StoreError>>),
 }
 
@@ -34,33 +60,45 @@ pub(crate) struct Writer(mpsc::Sender<Message>);
 impl Writer {
     pub fn spawn(store: Store) -> Result<Self, Error> {
         let (sender, receiver) = mpsc::channel();
-        let dir = store.dir.clone();
+        store.database.begin_serving();
         thread::Builder::new()
             .name("goppi-store".into())
             .spawn(move || serve(store, &receiver))
-            .map_err(Error::file("start a thread for", &dir))?;
+            .map_err(Error::file("start a thread for", STATE_DIR.as_ref()))?;
         Ok(Self(sender))
     }
 
-    /// Runs `operation` in the next transaction, and gives its result once that is committed, so that it survives the
-    /// death of this process. With `sync` it also survives a power cut. An error fails the whole transaction;
-    /// its callers may only be told that the store is closed, and [`close`](Self::close) gives the cause.
+    /// Runs `work` in the next transaction, and gives its result once that is committed, so that it survives the death
+    /// of this process. With `sync` it also survives a power cut. An error fails the whole transaction. If the
+    /// connection is lost before the commit, `work` runs again.
     pub async fn run<T: Send + 'static>(
         &self,
         sync: bool,
-        operation: impl FnOnce(&mut Log<'_>) -> Result<T, StoreError> + Send + 'static,
+        work: impl FnMut(&mut Log<'_>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (sender, receiver) = oneshot::channel();
-        let run = Box::new(move |log: &mut Log<'_>, replies: &mut Vec<Reply>| {
-            let value = operation(log)?;
-            replies.push(Box::new(move |committed| drop(sender.send(committed.map(|()| value)))));
-            Ok(())
-        });
-        self.0.send(Message::Operation { sync, run }).map_err(|_| StoreError::Closed)?;
+        self.submit(Access::writing(sync), work).await
+    }
+
+    /// As [`run`](Self::run), for work that need not hold up the writers of other processes.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        mut work: impl FnMut(&Log<'_>) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.submit(Access::Read, move |log| work(log)).await
+    }
+
+    async fn submit<T: Send + 'static>(
+        &self,
+        access: Access,
+        work: impl FnMut(&mut Log<'_>) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (caller, receiver) = oneshot::channel();
+        let call = Box::new(Call { work, result: Err(StoreError::Closed), caller });
+        self.0.send(Message::Operation(access, call)).map_err(|_| StoreError::Closed)?;
         receiver.await.unwrap_or(Err(StoreError::Closed))
     }
 
-    /// Hands back what the driver still holds, and closes the store.
+    /// Hands back what the driver still holds, and closes the store. Gives the first failure of any transaction.
     pub async fn close(&self) -> Result<(), StoreError> {
         let (sender, receiver) = oneshot::channel();
         self.0.send(Message::Close(sender)).map_err(|_| StoreError::Closed)?;
@@ -75,22 +113,20 @@ fn serve(mut store: Store, messages: &mpsc::Receiver<Message>) {
         if let Some(pause) = not_before.and_then(|time| time.checked_duration_since(Instant::now())) {
             thread::sleep(pause);
         }
-        let (mut operations, mut needs_sync, mut closer) = (Vec::new(), false, None);
+        let (mut operations, mut access, mut closer) = (Vec::new(), Access::Read, None);
         for message in [first].into_iter().chain(messages.try_iter().take(LARGEST_GROUP)) {
             match message {
-                Message::Operation { sync, run } => {
-                    needs_sync |= sync;
-                    operations.push(run);
+                Message::Operation(needed, operation) => {
+                    access = access.max(needed);
+                    operations.push(operation);
                 }
                 Message::Close(sender) => closer = Some(sender),
             }
         }
         not_before = (operations.len() > 2).then(|| Instant::now() + GROUPING);
-        let mut replies = Vec::with_capacity(operations.len());
-        let committed =
-            store.write(needs_sync, |log| operations.into_iter().try_for_each(|run| run(log, &mut replies)));
+        let committed = commit(&store, access, &mut operations);
         failure = failure.or_else(|| committed.clone().err());
-        replies.into_iter().for_each(|reply| reply(committed.clone()));
+        operations.into_iter().for_each(|operation| operation.reply(committed.clone()));
         if let Some(closer) = closer {
             let ended = store.end_driving();
             drop(store);
@@ -98,9 +134,20 @@ fn serve(mut store: Store, messages: &mpsc::Receiver<Message>) {
             return;
         }
         if swept.elapsed() > SWEEP_EVERY {
+            store.run_lock.iter().for_each(|lock| lock.keep());
             // What keeps a sweep from working fails the next transaction too, which reports it.
             let _ = store.sweep();
             swept = Instant::now();
+        }
+    }
+}
+
+fn commit(store: &Store, access: Access, operations: &mut [Box<dyn Operation>]) -> Result<(), StoreError> {
+    let mut repeats = 0;
+    loop {
+        match store.transact(access, |log| operations.iter_mut().try_for_each(|operation| operation.run(log))) {
+            Err(StoreError::Interrupted(_)) if repeats < MOST_REPEATS => repeats += 1,
+            ended => return ended,
         }
     }
 }

@@ -104,6 +104,11 @@ impl Toolbox {
         self.servers.keys().cloned().chain([FUNCTIONS.to_owned()]).collect()
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn share_among(&self, processes: u32) {
+        self.servers.values().for_each(|server| server.share_among(processes));
+    }
+
     pub fn lists(&self) -> ToolLists {
         ToolLists(self.servers.values().map(Server::tools).collect())
     }
@@ -136,6 +141,7 @@ impl Toolbox {
         let Request { target, args, timeout, is_write } = request;
         let Some(server) = self.servers.get(&target.server) else {
             return Ok(match self.functions.get(&target.tool).filter(|_| target.server == FUNCTIONS) {
+                Some(_) if let Err(refusal) = pausing.clear().await => return reply_of(Err(refusal), request),
                 Some(function) => tokio::time::timeout(timeout, function.call(args))
                     .await
                     .unwrap_or_else(|_| Err(request.timed_out())),

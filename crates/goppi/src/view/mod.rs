@@ -16,6 +16,8 @@ use std::path::{Path, PathBuf};
 
 use goppi_core::{ItemId, Millis, RunId, ledger::Decision};
 
+#[cfg(feature = "cluster")]
+pub(crate) use self::story::lines_between;
 pub use self::{
     approval::{Approval, Write},
     browse::{Found, ItemFilter, ItemSummary, Page, Pulse, RunSummary},
@@ -39,7 +41,7 @@ use crate::{
     error::suggest,
     items::normal_name,
     job,
-    store::{Log, Store},
+    store::{Location, Log, Store},
 };
 
 /// A job's records. They can be read, and decided on, while the job is running.
@@ -55,7 +57,19 @@ impl Records {
         if !dir.join(JOB_FILE).exists() && !dir.join(STATE_DIR).exists() {
             return Err(job::no_job(dir));
         }
-        Ok(Self { store: Store::open(dir)?, dir: dir.to_owned() })
+        let own = Location::in_folder(dir);
+        let location = match Job::locate(dir) {
+            Ok(location) => location,
+            // A log can be read while its job file is being mended.
+            Err(_) if own.has_own_log() || !dir.join(JOB_FILE).exists() => own,
+            Err(error) => return Err(error),
+        };
+        Ok(Self { store: location.open()?, dir: dir.to_owned() })
+    }
+
+    /// Opens the records of a job that may have no job file in its folder.
+    pub fn of(job: &Job) -> Result<Self, Error> {
+        Ok(Self { store: job.location.open()?, dir: job.dir.clone() })
     }
 
     /// The job's folder.

@@ -46,7 +46,7 @@ impl<'a> Results<'a> {
             state.apply(stored.at, event);
         }
         let worked_ms = outcome.worked_ms;
-        for sub_agent in self.log.sub_agents_of(item)? {
+        for sub_agent in self.log.children_of(item)? {
             for stored in self.log.events_of(sub_agent)? {
                 outcome.count(&stored.event()?);
             }

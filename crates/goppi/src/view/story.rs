@@ -97,3 +97,21 @@ pub(crate) fn tell(
     );
     Ok(Line { entry: Some(stored.position), time: Some(time(stored.at)), ..line })
 }
+
+/// The lines of the entries past `after` and up to `last`, whichever items they are of.
+#[cfg(feature = "cluster")]
+pub(crate) fn lines_between(log: &Log<'_>, after: i64, last: i64) -> Result<Vec<Line>, StoreError> {
+    let mut lines = Vec::new();
+    for item in log.items_between(after, last)? {
+        let (item, mut state) = (log.item(item)?, State::default());
+        for stored in log.events_before(item.id, last + 1)? {
+            let event = stored.event()?;
+            if stored.position > after {
+                lines.push(tell(log, &item, &state, &stored, &event)?);
+            }
+            state.apply(stored.at, event);
+        }
+    }
+    lines.sort_by_key(|line| line.entry);
+    Ok(lines)
+}

@@ -6,7 +6,7 @@ mod question;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use reqwest::header::HeaderMap;
 use rmcp::ServiceError;
@@ -143,10 +143,15 @@ impl Inbox {
         traffic.suspect |= traffic.last_heard <= ticket.issued;
     }
 
-    pub fn issue(&self, headers: HeaderMap, asking: Asking<'_>) -> (Arc<Ticket>, Option<mpsc::Receiver<Event>>) {
+    pub fn issue(
+        &self,
+        headers: HeaderMap,
+        asking: Asking<'_>,
+        leave_by: Option<SystemTime>,
+    ) -> (Arc<Ticket>, Option<mpsc::Receiver<Event>>) {
         let mut traffic = lock(&self.traffic);
         traffic.issued += 1;
-        let (ticket, events) = Ticket::new(traffic.issued, headers, asking);
+        let (ticket, events) = Ticket::new(traffic.issued, headers, asking, leave_by);
         let ticket = Arc::new(ticket);
         traffic.open.insert(ticket.number, ticket.clone());
         (ticket, events)

@@ -134,7 +134,7 @@ impl Outgoing {
         matches!(&self.message, ClientJsonRpcMessage::Request(sent) if sent.request.method() == "tools/call")
     }
 
-    /// To be called just before the first byte leaves. Fails when the caller has stopped waiting.
+    /// To be called just before the first byte leaves. Fails when the caller has stopped waiting, or it is too late.
     fn claim(&self) -> Result<(), CallError> {
         let claimed = self.ticket.as_ref().is_none_or(|ticket| ticket.claim());
         claimed.then_some(()).ok_or_else(|| CallError::not_sent("the call was withdrawn"))

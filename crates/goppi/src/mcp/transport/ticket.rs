@@ -1,7 +1,7 @@
 //! What a caller and a transport know in common about one request.
 
 use std::sync::{Arc, Mutex, OnceLock, atomic::AtomicBool};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use reqwest::header::HeaderMap;
@@ -50,11 +50,17 @@ pub struct Ticket {
     /// Whether its caller has been given a question.
     pub(super) has_asked: AtomicBool,
     pub(super) questions: Mutex<Vec<Arc<Consent>>>,
+    leave_by: Option<SystemTime>,
     stage: Mutex<Stage>,
 }
 
 impl Ticket {
-    pub(super) fn new(number: u64, headers: HeaderMap, asking: Asking<'_>) -> (Self, Option<mpsc::Receiver<Event>>) {
+    pub(super) fn new(
+        number: u64,
+        headers: HeaderMap,
+        asking: Asking<'_>,
+        leave_by: Option<SystemTime>,
+    ) -> (Self, Option<mpsc::Receiver<Event>>) {
         let (hears_progress, takes_questions) = (asking.progress.is_some(), asking.input.is_some());
         let (events, receiver) = (hears_progress || takes_questions).then(|| mpsc::channel(EVENT_BACKLOG)).unzip();
         let ticket = Self {
@@ -68,6 +74,7 @@ impl Ticket {
             done: CancellationToken::new(),
             has_asked: AtomicBool::new(false),
             questions: Mutex::default(),
+            leave_by,
             stage: Mutex::new(Stage::Queued),
         };
         (ticket, receiver)
@@ -89,7 +96,7 @@ impl Ticket {
     }
 
     pub(super) fn claim(&self) -> bool {
-        self.advance(Stage::Sent)
+        self.leave_by.is_none_or(|time| SystemTime::now() < time) && self.advance(Stage::Sent)
     }
 
     pub(super) fn unclaim(&self) {

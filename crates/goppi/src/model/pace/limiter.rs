@@ -63,6 +63,8 @@ pub(super) struct Limiter {
     /// Below `max_in_flight` while file descriptors are short.
     room: f64,
     hold_until: f64,
+    /// How many other processes use the same allowance.
+    others: f64,
     rate: Rate,
     quotas: Quotas,
     outage: Outage,
@@ -80,11 +82,12 @@ impl Limiter {
     /// Lets a call go, or says how long to wait before asking again.
     pub fn admit(&mut self, now: f64, tokens: f64) -> Result<Ticket, Wait> {
         let probe_at = self.outage.probe_at();
-        if self.in_flight as f64 + 1.0 > self.room {
+        if self.in_flight > 0 && (self.in_flight as f64 + 1.0) * (1.0 + self.others) > self.room {
             return Err(Wait::ForACall);
         }
-        let ready_at =
-            [self.hold_until, self.rate.ready_at(), self.quotas.ready_at(tokens)].into_iter().chain(probe_at);
+        let ready_at = [self.hold_until, self.rate.ready_at(), self.quotas.ready_at(tokens, 1.0 + self.others)]
+            .into_iter()
+            .chain(probe_at);
         let ready_at = ready_at.fold(0.0, f64::max);
         if now < ready_at {
             return Err(Wait::Until(ready_at));
@@ -113,6 +116,15 @@ impl Limiter {
 
     pub fn observe(&mut self, ticket: &Ticket, reading: Reading) {
         self.quotas.observe(ticket, reading);
+    }
+
+    /// Keeps to a share of what `others` use too, and to a pause that one of them was asked for. Gives the end of the
+    /// pause that holds now.
+    #[cfg(any(test, feature = "cluster"))]
+    pub fn share(&mut self, others: u32, quiet_until: f64) -> f64 {
+        self.others = others.into();
+        self.hold(quiet_until);
+        self.hold_until
     }
 
     pub fn is_down(&self) -> bool {

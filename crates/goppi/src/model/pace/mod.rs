@@ -8,7 +8,7 @@ mod rate;
 mod simulation;
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -21,6 +21,7 @@ use tokio::{sync::Notify, time::Instant};
 use self::limiter::{Limiter, Ticket, Wait};
 pub(super) use self::limiter::{News, Outcome};
 use super::{ModelError, endpoint::Endpoint, shared::Registry};
+use crate::lock;
 
 /// Providers keep their limits by address, key and model.
 type Account = (Url, Option<HeaderValue>, String);
@@ -97,12 +98,22 @@ impl Gate {
         self.changed.notify_one();
     }
 
+    /// Shares the provider with `others`, who know of a pause that lasts for `quiet`. Gives what is left of the pause
+    /// that holds now.
+    #[cfg(feature = "cluster")]
+    pub fn share(&self, others: u32, quiet: Duration) -> Duration {
+        let now = self.now();
+        let until = self.state().limiter.share(others, if quiet.is_zero() { 0.0 } else { now + quiet.as_secs_f64() });
+        self.changed.notify_one();
+        Duration::try_from_secs_f64(until - now).unwrap_or_default()
+    }
+
     pub fn is_down(&self) -> bool {
         self.state().limiter.is_down()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn now(&self) -> f64 {

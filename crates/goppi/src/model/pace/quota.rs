@@ -99,11 +99,12 @@ impl Quotas {
     }
 
     /// When every allowance will have room for a call. A long wait is left for the provider to confirm.
-    pub fn ready_at(&self, tokens: f64) -> f64 {
+    /// `sharers` processes are taken to spend as this one does.
+    pub fn ready_at(&self, tokens: f64, sharers: f64) -> f64 {
         let ready_at = |(ticket, reading): &(Ticket, Reading)| {
             let Reading { kind, limit, remaining, reset } = *reading;
-            let cost = Spent { calls: 1.0, tokens }.of(kind).min(limit);
-            let short = self.spent.of(kind) - ticket.spent.of(kind) + cost - remaining;
+            let cost = (Spent { calls: 1.0, tokens }.of(kind) * sharers).min(limit);
+            let short = (self.spent.of(kind) - ticket.spent.of(kind)) * sharers + cost - remaining;
             let refill = match reset.filter(|_| remaining < limit) {
                 Some(reset) if reset > MINUTE => (limit - remaining) / reset,
                 Some(reset) => ((limit - remaining) / reset).max(limit / MINUTE),

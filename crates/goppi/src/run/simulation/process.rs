@@ -19,7 +19,7 @@ use super::{clock::Clock, stage::Stage};
 use crate::{
     Error,
     model::{Answer, ModelError},
-    run::driver::{Drive, Exit, Question, World},
+    run::driver::{Drive, Exit, Question, Turn, World},
     store::{Commit, ItemRow, Queue},
     tools::Request,
 };
@@ -156,10 +156,15 @@ impl<'s, S: Scene> Process<'s, S> {
         Ok(())
     }
 
-    /// Drives an item that it has not taken, as a second worker does that believes the item to be its own.
-    pub async fn intrude(self, item: ItemId) -> Result<(), Error> {
+    /// Drives an item that it has not taken, as a second worker does that believes the item to be its own. With
+    /// `takes_over`, it first fences the other off, as a worker does that was sent the item again.
+    pub async fn intrude(self, item: ItemId, takes_over: bool) -> Result<(), Error> {
         let (row, input, state) = {
             let mut scene = self.scene();
+            if takes_over {
+                scene.stage().write(Some(self.driver), |log| log.take_over(item))?;
+                scene.stage().reach("item taken over");
+            }
             let log = scene.stage().log();
             (log.item(item)?, log.input(item)?, log.state_of(item)?)
         };
@@ -219,11 +224,12 @@ impl<S: Scene> World for Process<'_, S> {
         committed
     }
 
-    async fn child(&self, parent: &Task, delegation: &Delegation) -> Result<(ItemId, State, i64), Error> {
+    async fn child(&self, parent: &Task, turn: Turn, delegation: &Delegation) -> Result<(ItemId, State, i64), Error> {
         self.pause(4).await;
         let (agent, call) = (&delegation.agent.name, delegation.call);
-        let child =
-            self.scene().stage().write(Some(self.driver), |log| log.child(parent.item, parent.root(), agent, call));
+        let child = self.scene().stage().write(Some(self.driver), |log| {
+            log.child(&log.still_at(parent.item, turn.seq)?, parent.root(), agent, call)
+        });
         if matches!(child, Ok((_, _, 1..))) {
             self.scene().stage().reach("sub-agent resumed");
         }

@@ -125,7 +125,7 @@ impl Scene for Reads {
             commit.consult = None;
         }
         let head = self.stage.head();
-        let committed = self.stage.write(Some(driver), |log| log.commit(commit));
+        let committed = self.stage.write(Some(driver), |log| log.commit(&commit));
         self.is_killed |= self.is_fragile && self.stage.head() > head;
         Ok(committed?)
     }

@@ -25,6 +25,7 @@ pub const PATHS: &[&str] = &[
     "crash with a write in flight",
     "clean stop",
     "second run",
+    "item taken over",
     "key template changed",
     "one of two drivers overtaken",
     "items race on a key",
@@ -265,14 +266,15 @@ impl<'s> Schedule<'s> {
     fn start_intruder(&mut self) {
         let mut scene = self.scene();
         let running = scene.stage.numbers("SELECT id FROM items WHERE status = 'running' AND position >= 0", []);
-        // A sequence number guards its own item, and not the sub-agents of an item that another driver went on with.
-        let Some(item) = scene.stage.rng.choice(running).filter(|_| !scene.job.has_sub_agents()) else { return };
+        let Some(item) = scene.stage.rng.choice(running) else { return };
+        // Only a takeover fences an item's sub-agents.
+        let takes_over = scene.job.has_sub_agents() || scene.stage.chance(50);
         scene.undisturbed = None;
         drop(scene);
         let process = self.begin();
         self.scene().stage.say(format_args!("driver {} intrudes on item {item}", process.driver));
         let label = (process.driver, process.stop.clone());
-        self.processes.tasks.push((label, process.intrude(item).boxed_local()));
+        self.processes.tasks.push((label, process.intrude(item, takes_over).boxed_local()));
     }
 
     fn end(&self, driver: i64, result: Result<(), Error>) {

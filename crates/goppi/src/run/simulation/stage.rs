@@ -153,9 +153,9 @@ impl Stage {
 
     pub fn begin_driving(&mut self) -> i64 {
         self.sweep();
-        self.execute("INSERT INTO drivers DEFAULT VALUES", []);
-        self.living.push(self.disk.last_insert_rowid());
-        self.disk.last_insert_rowid()
+        let driver = self.log().add_driver().unwrap();
+        self.living.push(driver);
+        driver
     }
 
     /// Begins or resumes a run whose plan has `inputs`.

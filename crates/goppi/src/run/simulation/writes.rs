@@ -112,7 +112,7 @@ impl Scene for Writes {
         if let Some(task) = hides_from {
             self.stage.execute("UPDATE writes SET key = '?' || key WHERE root != ?", [task.root()]);
         }
-        let committed = self.stage.write(Some(driver), |log| log.commit(commit));
+        let committed = self.stage.write(Some(driver), |log| log.commit(&commit));
         if hides_from.is_some() {
             self.stage.execute("UPDATE writes SET key = ltrim(key, '?')", []);
         }

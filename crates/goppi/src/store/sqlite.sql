@@ -1,6 +1,7 @@
 -- Format 1. `events` is the record; `items`, `tallies`, `writes`, `totals`, `waits` and `questions` are kept in step with it.
 
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+INSERT INTO meta VALUES ('salt', lower(hex(randomblob(16))));
 
 CREATE TABLE runs (
     id            INTEGER PRIMARY KEY,
@@ -29,7 +30,7 @@ CREATE TABLE items (
     position INTEGER,                   -- its line in the plan; NULL if it is not in the plan
     input    TEXT NOT NULL,
     status   TEXT NOT NULL DEFAULT 'pending',
-    seq      INTEGER NOT NULL DEFAULT 0, -- how many events its drivers have appended
+    seq      INTEGER NOT NULL DEFAULT 0, -- grows with each event of its drivers, and when one is replaced
     driver   INTEGER,                   -- the last one that took it
     wake_at  INTEGER,                   -- when to take it again; 0 if the ledger or a person woke it
     reason   TEXT,
@@ -88,7 +89,7 @@ CREATE TABLE events (
 CREATE INDEX events_of_item ON events (item);
 
 -- The processes that may be driving items. Each holds a lock on a file of its number.
-CREATE TABLE drivers (id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER);
+CREATE TABLE drivers (id INTEGER PRIMARY KEY, run INTEGER);
 
 -- Time and money by model, tool, sub-agent and kind of waiting.
 CREATE TABLE uses (
@@ -112,6 +113,7 @@ CREATE TABLE writes (
     question TEXT,
     notified TEXT,    -- the question that [notify] was last told of
     driver   INTEGER, -- the last one that changed it
+    since    INTEGER NOT NULL,
     entry    TEXT NOT NULL,
     UNIQUE (item, call, undo)
 );
@@ -119,7 +121,7 @@ CREATE INDEX writes_by_key ON writes (server, tool, key);
 CREATE INDEX writes_by_root ON writes (root);
 CREATE INDEX writes_by_question ON writes (question) WHERE question IS NOT NULL;
 CREATE INDEX writes_open ON writes (status) WHERE status IN ('proposed', 'in_doubt', 'sending');
-CREATE INDEX writes_settled ON writes (entry ->> 'since')
+CREATE INDEX writes_settled ON writes (since)
 WHERE question IS NOT NULL AND status != 'proposed' AND status != 'in_doubt';
 
 -- How many writes of each run wait for a person, and the sum of the times since which they do.
@@ -127,14 +129,14 @@ CREATE TABLE open_writes (
     run INTEGER, status TEXT, count INTEGER NOT NULL, since INTEGER NOT NULL, PRIMARY KEY (run, status)
 ) WITHOUT ROWID;
 CREATE TRIGGER write_new AFTER INSERT ON writes WHEN new.status IN ('proposed', 'in_doubt') BEGIN
-    INSERT INTO open_writes SELECT run, new.status, 1, new.entry ->> 'since' FROM items WHERE id = new.root
+    INSERT INTO open_writes SELECT run, new.status, 1, new.since FROM items WHERE id = new.root
     ON CONFLICT DO UPDATE SET count = count + 1, since = since + excluded.since;
 END;
-CREATE TRIGGER write_moved AFTER UPDATE OF status, entry ON writes
+CREATE TRIGGER write_moved AFTER UPDATE OF status, since ON writes
 WHEN old.status IN ('proposed', 'in_doubt') OR new.status IN ('proposed', 'in_doubt') BEGIN
-    UPDATE open_writes SET count = count - 1, since = since - (old.entry ->> 'since')
+    UPDATE open_writes SET count = count - 1, since = since - old.since
     WHERE run = (SELECT run FROM items WHERE id = old.root) AND status = old.status;
-    INSERT INTO open_writes SELECT run, new.status, 1, new.entry ->> 'since' FROM items
+    INSERT INTO open_writes SELECT run, new.status, 1, new.since FROM items
     WHERE id = new.root AND new.status IN ('proposed', 'in_doubt')
     ON CONFLICT DO UPDATE SET count = count + 1, since = since + excluded.since;
 END;

@@ -1,0 +1,106 @@
+//! One worker's part in one sitting: its connections to the models and tools, and the items that it has in hand.
+
+use std::{sync::Arc, time::Duration};
+
+use goppi_core::{Millis, millis};
+use tokio::{sync::RwLock, task::JoinHandle};
+
+use super::workflows::Assignment;
+use crate::{
+    Error, Job, Options, Progress,
+    run::{
+        blocking,
+        connections::{Connections, Needs},
+        desk::Desk,
+        notify::Notifier,
+        scheduler::{self, Crew, GRACE},
+        session::Session,
+    },
+    store::{self, Sitting, StoreError},
+};
+
+/// A pause that is shorter would be over before the other workers heard of it.
+const PAUSE_WORTH_TELLING: Duration = Duration::from_millis(500);
+
+type Notifying = JoinHandle<Result<(), Error>>;
+
+pub(super) struct Shift {
+    pub sitting: i64,
+    session: Arc<Session>,
+    /// Each item in hand holds it for reading. It is taken away when the shift ends.
+    crew: RwLock<Option<(Crew, Notifying)>>,
+}
+
+impl Shift {
+    pub async fn begin(job: &Arc<Job>, options: &Options, sitting: &Sitting) -> Result<Self, Error> {
+        let for_store = Arc::clone(job);
+        let mut store = blocking(move || for_store.location.open_as_worker()).await?.ok_or(StoreError::Closed)?;
+        store.act_for(sitting.id);
+        let options = Options { model: sitting.terms.model.clone(), ..options.clone() };
+        let connections = Arc::new(Connections::open(Arc::clone(job), &options, store, Needs::ModelAndTools).await?);
+        if let Err(error) = connections.ready().await {
+            return connections.close().await.and(Err(error));
+        }
+        let session = Arc::new(Session::new(&connections, &options));
+        options.tell(Progress::Began { run: &sitting.terms.run_name, model: session.model() });
+        let (desk, _, notifying) = Desk::new(&session.writer, &options, Notifier::of(job));
+        let crew = Crew { session: Arc::clone(&session), desk, reports: None };
+        Ok(Self { sitting: sitting.id, session, crew: RwLock::new(Some((crew, tokio::spawn(notifying)))) })
+    }
+
+    /// Drives an item as far as it goes, if it is still this attempt's to drive.
+    pub async fn drive(&self, assignment: Assignment, attempt: i64, worker: i64) -> Result<(), Error> {
+        let (Assignment { item, batch, .. }, writer) = (assignment, &self.session.writer);
+        let crew = self.crew.read().await;
+        let (crew, _) = crew.as_ref().ok_or(StoreError::Closed)?;
+        let Some(taken) = writer.run(false, move |log| log.take_handed(item, batch, attempt, worker)).await? else {
+            return Ok(());
+        };
+        if !self.session.stop.is_cancelled() {
+            scheduler::drive(crew, taken).await?;
+        }
+        Ok(writer.run(false, move |log| log.hand_back(item, batch, attempt)).await?)
+    }
+
+    /// Keeps to this worker's share of each limit, and to the `pauses` of others. Gives the pauses to tell them of.
+    pub fn share(&self, others: u32, pauses: &[(String, Millis)]) -> Vec<(String, Millis)> {
+        self.session.toolbox.share_among(others + 1);
+        let news = self.session.models.values().filter_map(|model| {
+            let known =
+                pauses.iter().find(|(spec, _)| spec == model.spec()).map_or(0, |(_, until)| until - store::now());
+            let known = Duration::from_millis(known.max(0).unsigned_abs());
+            let own = model.share(others, known);
+            (own > known + PAUSE_WORTH_TELLING).then(|| (model.spec().to_owned(), store::now() + millis(own)))
+        });
+        news.collect()
+    }
+
+    pub fn raise_held(&self) {
+        if let Ok(Some((crew, _))) = self.crew.try_read().as_deref() {
+            crew.desk.raise_held(&self.session);
+        }
+    }
+
+    /// Has each item stop at its next step, and lets go of model calls and reads that take long.
+    pub fn stop(&self) {
+        if !self.session.stop.is_cancelled() {
+            self.session.stop.cancel();
+            let cut_off = self.session.cut_off.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(GRACE).await;
+                cut_off.cancel();
+            });
+        }
+    }
+
+    /// Waits for the items in hand and for `[notify]`, and closes the connections.
+    pub async fn end(&self) {
+        self.stop();
+        if let Some((crew, notifying)) = self.crew.write().await.take() {
+            drop(crew);
+            let _ = notifying.await;
+            // Each failure was told when it happened.
+            let _ = self.session.close().await;
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! The store on PostgreSQL: a schema for each job.
+//!
+//! As on SQLite, one transaction at a time writes to a job, since the hash chain and the ledger's decisions need one
+//! order. Advisory locks keep that order, and tell who is at work.
+
+mod address;
+mod dialect;
+mod pipeline;
+
+use std::{
+    cell::{Cell, Ref, RefCell},
+    time::{Duration, Instant},
+};
+
+use sha2::{Digest, Sha256};
+
+pub(super) use self::address::Address;
+use self::pipeline::Pipeline;
+use super::{
+    Log, StoreError,
+    log::Result,
+    sql::{Access, Database, Row, Sql, Value, params},
+};
+use crate::Error;
+
+/// Each brings the format from its own index to the next. A released one is never edited.
+const MIGRATIONS: [&str; super::FORMAT] = [include_str!("schema.sql")];
+const FORMAT: &str = "format";
+
+/// The second halves of the job's advisory locks. A driver's is its number.
+const WRITE_LOCK: i32 = 0;
+const RUN_LOCK: i32 = -1;
+
+/// How long a transaction may leave the server waiting before it is ended, so that a process which has stalled
+/// with the job's lock holds up the others no longer. A command's may be reading a plan.
+const STALL_OF_A_RUN: Duration = Duration::from_secs(5);
+const STALL_OF_A_COMMAND: Duration = Duration::from_secs(600);
+
+/// How long a lost connection is tried again.
+const OUTAGE_FOR_A_RUN: Duration = Duration::from_secs(600);
+const OUTAGE_FOR_A_COMMAND: Duration = Duration::from_secs(10);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+
+/// Plans are made once, often while the tables are still empty, and every statement has an index that it is meant for.
+/// A recorded step must survive a crash of the server, and a dead client must lose its locks soon.
+const SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off;
+    SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off; SET max_parallel_workers_per_gather = 0;
+    SET standard_conforming_strings = on; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0;
+    SET statement_timeout = 0; SET lock_timeout = 0;
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4; SET tcp_user_timeout = '30s';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+pub(super) struct Postgres {
+    address: Address,
+    schema: String,
+    /// The first half of the job's advisory locks.
+    locks: i32,
+    pipeline: RefCell<Pipeline>,
+    /// What tells this connection's commits from others', and how many it has begun.
+    commits: (i64, Cell<i64>),
+    has_changes: Cell<bool>,
+    is_serving: Cell<bool>,
+    driver: Cell<Option<i64>>,
+}
+
+impl Postgres {
+    /// `schema` must need no quoting.
+    pub fn connect(address: &Address, schema: &str) -> Result<Self> {
+        let hash = Sha256::digest(schema);
+        Ok(Self {
+            pipeline: RefCell::new(open(address, schema)?),
+            address: address.clone(),
+            schema: schema.to_owned(),
+            locks: hash.first_chunk().map_or(0, |bytes| i32::from_be_bytes(*bytes)) & i32::MAX,
+            commits: (fastrand::i64(..), Cell::new(0)),
+            has_changes: Cell::new(false),
+            is_serving: Cell::new(false),
+            driver: Cell::new(None),
+        })
+    }
+
+    /// Brings the job's schema to this version's format. Gives false if there is none and `may_create` is not set.
+    pub fn migrate(&self, may_create: bool) -> Result<bool> {
+        match self.format()? {
+            0 if !may_create => return Ok(false),
+            format if super::migrations_after(format, &MIGRATIONS)?.is_empty() => return Ok(true),
+            _ => {}
+        }
+        self.begin(Access::Write)?;
+        // An administrator may have made the schema for a user who cannot.
+        if !self.log().any("SELECT 1 FROM pg_namespace WHERE nspname = ?", [&self.schema])? {
+            self.pipeline().batch(&format!("CREATE SCHEMA {}", self.schema))?;
+        }
+        super::migrations_after(self.format()?, &MIGRATIONS)?.iter().try_for_each(|sql| self.pipeline().batch(sql))?;
+        self.log().set_meta(FORMAT, &MIGRATIONS.len().to_string())?;
+        self.commit().map(|()| true)
+    }
+
+    fn format(&self) -> Result<i64> {
+        if !self.log().any("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'meta'", [&self.schema])? {
+            return Ok(0);
+        }
+        let format = self.log().meta(FORMAT)?.and_then(|format| format.parse().ok());
+        format.ok_or_else(|| StoreError::Damaged(format!("the schema {} has no format", self.schema)))
+    }
+
+    /// Takes the lock of the job's one `run`, unless somebody has it.
+    pub fn lock_run(&self) -> Result<bool> {
+        self.log().any("SELECT 1 WHERE pg_try_advisory_lock(?, ?)", [self.locks, RUN_LOCK])
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.pipeline().is_closed()
+    }
+
+    pub fn reconnect(&self) -> Result<()> {
+        let pipeline = open(&self.address, &self.schema)?;
+        if let Some(driver) = self.driver.get() {
+            // If it was taken for dead meanwhile, its items were fenced off, and it can safely go on to others.
+            pipeline.batch(&format!(
+                "SELECT pg_advisory_lock_shared({}, {driver}); {};
+                 INSERT INTO drivers (id) VALUES ({driver}) ON CONFLICT DO NOTHING; COMMIT",
+                self.locks,
+                self.beginning(Access::Write)
+            ))?;
+        }
+        self.pipeline.replace(pipeline);
+        Ok(())
+    }
+
+    fn beginning(&self, access: Access) -> String {
+        if access == Access::Read {
+            return "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".into();
+        }
+        let stall = if self.is_serving.get() { STALL_OF_A_RUN } else { STALL_OF_A_COMMAND };
+        format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {};
+             SELECT pg_advisory_xact_lock({}, {WRITE_LOCK})",
+            stall.as_millis(),
+            self.locks
+        )
+    }
+
+    /// Does `work`, again on a new connection for as long as the server is away.
+    fn persist<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        let outage = if self.is_serving.get() { OUTAGE_FOR_A_RUN } else { OUTAGE_FOR_A_COMMAND };
+        let (mut outcome, began) = (work(), Instant::now());
+        while let Err(StoreError::Interrupted(why) | StoreError::Unreachable(why)) = outcome {
+            if began.elapsed() > outage {
+                return Err(StoreError::Unreachable(why));
+            }
+            outcome = self.reconnect().inspect_err(|_| std::thread::sleep(RECONNECT_PAUSE)).and_then(|()| work());
+        }
+        outcome
+    }
+
+    /// Whether the commit that lost its connection was made. Once the lock is had, that transaction is over.
+    fn was_committed(&self) -> Result<bool> {
+        self.pipeline().batch(&self.beginning(Access::Write))?;
+        let sql = "SELECT 1 FROM commits WHERE connection = ? AND number = ?";
+        let found = self.log().any(sql, [self.commits.0, self.commits.1.get()]);
+        self.roll_back();
+        found
+    }
+
+    fn pipeline(&self) -> Ref<'_, Pipeline> {
+        self.pipeline.borrow()
+    }
+
+    fn log(&self) -> Log<'_> {
+        Log::new(self, None, 0)
+    }
+}
+
+fn open(address: &Address, schema: &str) -> Result<Pipeline> {
+    let pipeline = Pipeline::connect(address)?;
+    pipeline.batch(&format!("SET search_path = {schema}; {SETTINGS}")).map(|()| pipeline)
+}
+
+/// The driver's own text is only a heading, such as "db error".
+fn explain(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(error)) {
+        (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+impl Database for Postgres {
+    fn sql(&self) -> &dyn Sql {
+        self
+    }
+
+    fn begin(&self, access: Access) -> Result<()> {
+        self.has_changes.set(false);
+        self.persist(|| self.pipeline().batch(&self.beginning(access)))
+    }
+
+    fn commit(&self) -> Result<()> {
+        if !self.has_changes.get() {
+            return self.pipeline().batch("COMMIT");
+        }
+        self.commits.1.update(|number| number + 1);
+        let sql = "INSERT INTO commits VALUES (?1, ?2) ON CONFLICT (connection) DO UPDATE SET number = ?2";
+        self.log().execute(sql, [self.commits.0, self.commits.1.get()])?;
+        let committed = self.pipeline().batch("COMMIT");
+        match committed {
+            Err(StoreError::Interrupted(_)) if self.persist(|| self.was_committed())? => Ok(()),
+            committed => committed,
+        }
+    }
+
+    fn roll_back(&self) {
+        // Without its connection, a transaction is rolled back already.
+        let _ = self.pipeline().settle();
+        let _ = self.pipeline().batch("ROLLBACK");
+    }
+
+    fn begin_serving(&self) {
+        self.is_serving.set(true);
+    }
+
+    fn show_life(&self, driver: i64) -> std::result::Result<bool, Error> {
+        // Shared, since the server may not yet have noticed that an earlier connection of this driver is gone.
+        self.pipeline().batch(&format!("SELECT pg_advisory_lock_shared({}, {driver})", self.locks))?;
+        self.driver.set(Some(driver));
+        Ok(true)
+    }
+
+    fn is_alive(&self, driver: i64) -> std::result::Result<bool, Error> {
+        let sql = "SELECT 1 FROM sittings WHERE id = ?2 AND phase != 'ended'
+                   UNION ALL SELECT 1 FROM pg_locks JOIN pg_database ON pg_database.oid = database
+                   WHERE datname = current_database() AND locktype = 'advisory' AND objsubid = 2
+                   AND CAST(classid AS bigint) = ?1 AND CAST(objid AS bigint) = ?2";
+        Ok(self.log().any(sql, params![self.locks, driver])?)
+    }
+
+    fn forget(&self, driver: i64) {
+        self.driver.update(|own| own.filter(|own| *own != driver));
+    }
+}
+
+impl Sql for Postgres {
+    fn execute(&self, sql: &str, values: &[Value<'_>]) -> Result<()> {
+        self.has_changes.set(true);
+        self.pipeline().send(sql, values)
+    }
+
+    fn change(&self, sql: &str, values: &[Value<'_>]) -> Result<u64> {
+        self.execute(sql, values).and_then(|()| self.pipeline().settle())
+    }
+
+    fn insert(&self, sql: &str, values: &[Value<'_>]) -> Result<Option<i64>> {
+        let sql = match sql.strip_prefix("INSERT OR IGNORE") {
+            Some(rest) => format!("INSERT{rest} ON CONFLICT DO NOTHING RETURNING id"),
+            None => format!("{sql} RETURNING id"),
+        };
+        let mut id = None;
+        self.query(&sql, values, &mut |row| row.get(0).map(|added| id = added)).map(|()| id)
+    }
+
+    fn query(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()> {
+        self.has_changes.update(|had| had || !sql.starts_with("SELECT"));
+        self.pipeline().query(sql, values, visit)
+    }
+
+    fn set_importing(&self, _: bool) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        if self.commits.1.get() > 0 {
+            self.roll_back();
+            let _ = self.log().changes("DELETE FROM commits WHERE connection = ?", [self.commits.0]);
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! A job whose store is on PostgreSQL: which schema is its own, and the checks that it is never given a ledger that has
+//! forgotten its writes.
+
+use std::{fs, io::ErrorKind, path::Path};
+
+use super::{
+    Location, Log, RunLock, STATE_DIR, Store, Verified,
+    postgres::{Address, Postgres},
+    sql::params,
+    sqlite::Sqlite,
+};
+use crate::{
+    Error, Vars,
+    files::{self, Durability},
+    job::{Source, file::JobFile},
+};
+
+const UNNAMED: &str = "default";
+const LONGEST_NAME: usize = 50;
+
+/// What the job file was like when the store was last driven.
+const OUTLINE: &str = "outline";
+
+/// Set in a SQLite store whose history has been moved.
+const MOVED: &str = "moved";
+
+#[derive(Debug)]
+pub(super) struct Remote {
+    address: Address,
+    name: Option<String>,
+    outline: String,
+}
+
+impl Remote {
+    pub fn of(job_dir: &Path, file: &JobFile, source: &Source, vars: &Vars) -> Result<Option<Self>, Error> {
+        let Some(url) = file.store() else { return Ok(None) };
+        let address = Address::parse(url, job_dir, vars).map_err(|why| {
+            source
+                .at("store")
+                .error(why, "write it as postgres://USER:PASSWORD@HOST/DATABASE, and set any variable in it")
+        })?;
+        let is_usable = |name: &String| {
+            (1..=LONGEST_NAME).contains(&name.len())
+                && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+        };
+        if !file.name.iter().all(is_usable) {
+            let hint = format!("use up to {LONGEST_NAME} small ASCII letters, digits and `_`");
+            return Err(source.at("name").error("it cannot name a schema", hint));
+        }
+        let writes: Vec<_> = file.tools.iter().flat_map(|tools| tools.write.keys()).collect();
+        let outline =
+            serde_json::json!([file.skill, file.prompt, file.id, Vec::from_iter(file.servers.keys()), writes]);
+        Ok(Some(Self { address, name: file.name.clone(), outline: goppi_core::digest(outline.to_string().as_bytes()) }))
+    }
+
+    fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(UNNAMED)
+    }
+
+    pub fn connect(&self) -> Result<Postgres, Error> {
+        Ok(Postgres::connect(&self.address, &format!("goppi_{}", self.name()))?)
+    }
+
+    /// The store, if it exists or `may_create` is set.
+    fn store(&self, may_create: bool) -> Result<Option<Store>, Error> {
+        let postgres = self.connect()?;
+        Ok(postgres.migrate(may_create)?.then(|| Store::on(postgres, true)))
+    }
+
+    pub fn create(&self, location: &Location) -> Result<Store, Error> {
+        let mut store = match self.open(location)? {
+            Some(store) => store,
+            None => self.store(true)?.ok_or(super::StoreError::Closed)?,
+        };
+        let salt = store.write(false, |log| log.set_meta(OUTLINE, &self.outline).and_then(|()| log.salt()))?;
+        if !location.store_id_file().exists() {
+            remember(location, &salt)?;
+        }
+        Ok(store)
+    }
+
+    pub fn open(&self, location: &Location) -> Result<Option<Store>, Error> {
+        if location.unmoved_log()?.is_some() {
+            let message = format!("this job has a history in {STATE_DIR} that its store on PostgreSQL lacks");
+            return Err(Error::request(
+                message,
+                "move it there with `goppi migrate`, or its writes could be made again",
+            ));
+        }
+        let mut store = self.store(false)?;
+        let identity = |log: &Log<'_>| Ok((log.salt()?, log.meta(OUTLINE)?));
+        let (salt, outline) = store.as_mut().map(|store| store.read(identity)).transpose()?.unzip();
+        match remembered(location)? {
+            Some(known) if Some(&known) != salt.as_ref() => Err(Error::request(
+                format!("the database does not hold this job's log under the name `{}`", self.name()),
+                format!(
+                    "correct `store` or `name`, or restore the database; deleting {STATE_DIR} goes on without that log, \
+                     and forgets which writes were made"
+                ),
+            )),
+            None if self.name.is_none() && outline.flatten().is_some_and(|other| other != self.outline) => {
+                Err(Error::request(
+                    "the database already holds a job without a name, and that has another job file",
+                    format!("give this job a `name` of its own; if it is the same job, add `name = \"{UNNAMED}\"`"),
+                ))
+            }
+            _ => Ok(store),
+        }
+    }
+}
+
+fn remembered(location: &Location) -> Result<Option<String>, Error> {
+    let path = location.store_id_file();
+    match fs::read_to_string(&path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        read => Ok(Some(read.map_err(Error::file("read", &path))?.trim().to_owned())),
+    }
+}
+
+fn remember(location: &Location, salt: &str) -> Result<(), Error> {
+    super::state_dir(&location.job_dir)?;
+    files::replace(&location.store_id_file(), salt.as_bytes(), Durability::Synced)
+}
+
+impl Location {
+    fn remote(&self) -> Result<&Remote, Error> {
+        let hint = "add `store = \"postgres://…\"` to the job file";
+        self.remote.as_ref().ok_or_else(|| Error::request("the job names no store on PostgreSQL", hint))
+    }
+
+    /// The store on PostgreSQL as it is, for a worker, whose folder says nothing of the job's past.
+    pub fn open_as_worker(&self) -> Result<Option<Store>, Error> {
+        self.remote()?.store(false)
+    }
+
+    /// The SQLite store in the job's folder, if it has a history that is nowhere else.
+    fn unmoved_log(&self) -> Result<Option<Store>, Error> {
+        if !self.log_file().exists() {
+            return Ok(None);
+        }
+        let mut store = Store::on(Sqlite::open(&self.log_file())?, false);
+        Ok(store.read(|log| Ok(log.last_entry()? > 0 && log.meta(MOVED)?.is_none()))?.then_some(store))
+    }
+
+    /// Moves the history in the job's folder to PostgreSQL, and gives its chain as checked there. It can be repeated
+    /// after a crash at any point. Gives `None` if there is nothing to move.
+    pub fn move_to_postgres(&self) -> Result<Option<Verified>, Error> {
+        let remote = self.remote()?;
+        let Some(mut source) = self.unmoved_log()? else { return Ok(None) };
+        let busy = || Error::request("another goppi command is at work on this job", "let it end first");
+        let _lock = RunLock::take(self)?.ok_or_else(busy)?;
+        let mut target = remote.store(true)?.ok_or(super::StoreError::Closed)?;
+        source.sweep()?;
+        target.sweep()?;
+        // Nobody can add to the old log from here on: first for its lock, and then for its seal.
+        source.write(true, |old| {
+            let before = old.verify(None)?;
+            if let Some(broken) = &before.broken {
+                let hint = format!("restore {STATE_DIR} from a backup; nothing was moved");
+                return Err(Error::request(format!("the log's chain is broken: {broken}"), hint));
+            }
+            let after = target.write(true, |new| {
+                if !old.other_drivers()?.is_empty() || !new.other_drivers()?.is_empty() {
+                    return Err(busy());
+                }
+                if new.last_entry()? == 0 {
+                    new.copy_of(old)?;
+                    new.renumber()?;
+                    new.set_meta(OUTLINE, &remote.outline)?;
+                }
+                let after = new.verify(Some(&before.head))?;
+                if after.broken.is_some() {
+                    let message = format!("the database already holds another log under the name `{}`", remote.name());
+                    return Err(Error::request(message, "give this job a `name` of its own; nothing was moved"));
+                }
+                Ok(after)
+            })?;
+            remember(self, &old.salt()?)?;
+            old.set_meta(MOVED, &after.head)?;
+            let seal = "CREATE TRIGGER sealed BEFORE INSERT ON events
+                        BEGIN SELECT RAISE(ABORT, 'this log was moved to PostgreSQL'); END";
+            old.execute(seal, params![])?;
+            Ok(Some(after))
+        })
+    }
+}
