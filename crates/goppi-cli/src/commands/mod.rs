@@ -8,6 +8,7 @@ pub mod eval;
 mod export;
 mod init;
 mod look;
+mod replay;
 mod run;
 pub mod serve;
 mod tools;
@@ -34,7 +35,7 @@ pub async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Tools(args) => return tools::list(&dir, args).await,
         Command::Call(args) => return tools::call(&dir, args).await,
         Command::Eval(args) => return eval::eval(&dir, args).await,
-        Command::Replay { id, view } => return eval::replay(&dir, id.as_deref(), &view),
+        Command::Replay { id, view } => return replay::replay(&dir, id.as_deref(), &view),
         Command::Audit { verify: true, head, json } => return look::verify(&dir, head.as_deref(), json),
         Command::Audit { .. } => look::audit(&dir)?,
         Command::Export(args) => export::export(&dir, &args)?,
