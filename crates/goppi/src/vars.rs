@@ -12,6 +12,16 @@ const INHERITED: &[&str] = &[
     "PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE", "WINDIR",
 ];
 
+/// The name and the default in the `NAME` or `NAME:-default` between a reference's braces.
+pub(crate) fn name_and_default(inner: &str) -> (&str, Option<&str>) {
+    inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)))
+}
+
+/// Whether a reference can name a variable so.
+pub(crate) fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
 /// Environment variables by name.
 #[derive(Clone, Default)]
 pub struct Vars(BTreeMap<String, String>);

@@ -4,7 +4,10 @@
 use std::{collections::BTreeMap, path::Path};
 
 use super::shown;
-use crate::{Error, files, vars::Vars};
+use crate::{
+    Error, files,
+    vars::{self, Vars},
+};
 
 /// What is wrong and how to mend it. Neither quotes the line, which may hold a key.
 type Fault = (&'static str, &'static str);
@@ -99,9 +102,9 @@ fn expand(value: &str, is_single_quoted: bool, look_up: impl Fn(&str) -> Option<
     while let Some((before, (inner, after))) =
         rest.split_once("${").and_then(|(before, after)| Some((before, after.split_once('}')?)))
     {
-        let (name, default) = inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
+        let (name, default) = vars::name_and_default(inner);
         let found = look_up(name).or(default.map(str::to_owned));
-        if found.is_none() && (is_single_quoted || name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_')) {
+        if found.is_none() && (is_single_quoted || !(name.is_empty() || vars::is_name(name))) {
             let hint = "for a `${` that is part of the value, write `${:-$}{`";
             return Err(("its `${…}` names no variable that is set, and may be meant as text", hint));
         }

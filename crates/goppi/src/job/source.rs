@@ -9,7 +9,12 @@ use serde::Deserialize;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::file::JobFile;
-use crate::{Error, error::suggest, files::line_at, vars::Vars};
+use crate::{
+    Error,
+    error::suggest,
+    files::line_at,
+    vars::{self, Vars},
+};
 
 pub(super) const SEE_SCHEMA: &str = "`goppi schema` describes every key and its form";
 
@@ -175,9 +180,8 @@ fn expand(text: &str, vars: &Vars) -> Result<String, String> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         let reference = after.split_once('}').and_then(|(inner, tail)| {
-            let (name, default) = inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
-            let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            is_name.then_some((name, default, tail))
+            let (name, default) = vars::name_and_default(inner);
+            vars::is_name(name).then_some((name, default, tail))
         });
         match (reference, before.strip_suffix('$')) {
             (Some((name, default, tail)), None) => {

@@ -9,7 +9,7 @@ use super::{
     list::ServerList,
     secrets::{REFERENCE, Rule},
 };
-use crate::Vars;
+use crate::vars::{self, Vars};
 
 const HOME: &str = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
 /// A shorter value is too likely to be a part of the message that it is hidden in.
@@ -196,8 +196,7 @@ impl<'a> Variables<'a> {
             (_, Some(("input" | "config" | "command", id))) => (self.input(id), None),
             _ => (inner.to_owned(), None),
         };
-        let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        is_name.then_some(Part::Reference { name, default })
+        vars::is_name(&name).then_some(Part::Reference { name, default })
     }
 
     /// The variable for something that the editor asks its user for.
