@@ -153,12 +153,14 @@ fn a_model_judges_against_the_rubric() {
         &job,
         &["brief", "polite", "mute"].map(|rubric| json!({"name": rubric, "item": "x", "answer": {"rubric": rubric}})),
     );
-    job.goppi("eval cases.jsonl")
+    let ran = job
+        .goppi("eval cases.jsonl")
         .exits(1)
         .says("1 of 3 cases passed")
         .says("It is curt.")
         .omits("FAIL brief")
         .says("judging $");
+    assert_eq!(ran.stderr.matches("the job names no model").count(), 1, "{ran}");
 }
 
 #[test]

@@ -19,11 +19,12 @@ struct Judgement {
     meets_rubric: bool,
 }
 
-/// Opens the judge, if a case has a rubric. It is the job's own model unless `model` names another.
+/// Opens the judge, if a case has a rubric. It is `model`, or else the job's own, or else the one that is `judged`.
 pub(super) async fn open(
     job: &Job,
     cases: &[Case],
     model: Option<&String>,
+    judged: &str,
     options: &Options,
 ) -> Result<Option<Bench>, Error> {
     if cases.iter().all(|case| case.file.answer.rubric.is_none()) {
@@ -37,9 +38,10 @@ pub(super) async fn open(
         "required": ["reason", "meets_rubric"],
         "additionalProperties": false,
     }));
-    judge.file.model = model.or(job.file.model.as_ref()).cloned().or_else(|| options.model.clone());
+    let named = model.or(job.file.model.as_ref()).or(options.model.as_ref());
+    judge.file.model = Some(named.map_or(judged, String::as_str).to_owned());
     judge.file.limits = job.file.limits.clone();
-    if judge.file.model == job.file.model {
+    if named == job.file.model.as_ref() {
         judge.file.provider = job.file.provider.clone();
     }
     Bench::open(&Arc::new(judge), &Options { model: None, ..options.clone() }).await.map(Some)

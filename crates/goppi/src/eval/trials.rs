@@ -20,7 +20,7 @@ pub(super) async fn run(
     let evaluated = async {
         let (catalog, agent) = bench.tools();
         let cases = cases.iter().map(|case| case.resolved(&catalog, &agent)).collect::<Result<Vec<_>, _>>()?;
-        let judge = judge::open(job, &cases, settings.judge.as_ref(), options).await?;
+        let judge = judge::open(job, &cases, settings.judge.as_ref(), bench.model(), options).await?;
         let results = run_all(&bench, judge.as_ref(), &cases, settings.repeat.max(1) as usize, options).await;
         if let Some(judge) = judge {
             judge.close().await?;
