@@ -187,3 +187,16 @@ fn a_command_gets_each_waiting_write_once_without_keys_or_masked_fields() {
     job.goppi(&format!("approve {} {}", field(&told[0], "id"), field(&told[1], "id"))).exits(0);
     assert!(!job.read("env.txt").contains("API_KEY"));
 }
+
+#[cfg(unix)]
+#[test]
+fn the_text_for_chat_services_names_the_tool_and_the_run_without_markup() {
+    let shop = Shop::open();
+    let head =
+        "items = ['ORDER.77']\n[audit]\nmask = ['order']\n[notify]\ncommand = 'sh'\nargs = ['-c', 'cat > told.json']";
+    let job = shop.job(head, KEYED);
+    job.goppi("run --name '<!here> _8월_ a.example ORDER.77'").exits(3);
+    let told: serde_json::Value = job.read("told.json").parse().unwrap();
+    let what = format!("{} (pay, run here-8월-a-example-masked)", field(&told, "id"));
+    assert_eq!(told["text"], format!("goppi: write {what} is proposed and waits for a person"));
+}

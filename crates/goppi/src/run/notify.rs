@@ -8,6 +8,7 @@ use tokio::{io::AsyncWriteExt, process::Command};
 use crate::{Approval, Job, job::file::NotifyFile, view::Mask};
 
 const PATIENCE: Duration = Duration::from_secs(15);
+const LONGEST_NAME: usize = 64;
 
 pub(super) struct Notifier {
     job: Arc<Job>,
@@ -21,12 +22,6 @@ impl Notifier {
 
     pub async fn tell(&self, approval: &Approval) -> Result<(), String> {
         let mut body = serde_json::to_value(approval).map_err(|error| error.to_string())?;
-        // Chat services show a webhook's `text`. Nothing that a model or a customer wrote goes into it, as it is markup.
-        body["text"] = match (&approval.input, approval.state.to_string().replace('_', " ")) {
-            (Some(_), _) => format!("goppi: request for input {} waits for a person", approval.id),
-            (None, state) => format!("goppi: write {} is {state} and waits for a person", approval.id),
-        }
-        .into();
         let mut mask = Mask::new(&self.job.file.audit.mask);
         if mask.is_on() {
             body["said"] = Value::Null;
@@ -35,6 +30,7 @@ impl Notifier {
             }
             mask.apply(&mut body);
         }
+        body["text"] = headline(approval, &body).into();
         let telling = async {
             if let Some(program) = &self.config.command {
                 self.run(program, &body).await?;
@@ -70,4 +66,21 @@ impl Notifier {
         let status = request.send().await.map_err(failed)?.status();
         if status.is_success() { Ok(()) } else { Err(format!("the webhook answered {status}")) }
     }
+}
+
+/// Chat services show a webhook's `text`. Nothing that a model or a customer wrote goes into it, as it is markup; that
+/// rules out the item's id. The names are taken from the `masked` body, since a mask would miss them once reduced.
+fn headline(approval: &Approval, masked: &Value) -> String {
+    let [tool, run] = ["tool", "run"].map(|field| without_markup(masked[field].as_str().unwrap_or_default()));
+    let what = format!("{} ({tool}, run {run})", approval.id);
+    match (&approval.input, approval.state.to_string().replace('_', " ")) {
+        (Some(_), _) => format!("goppi: request for input {what} waits for a person"),
+        (None, state) => format!("goppi: write {what} is {state} and waits for a person"),
+    }
+}
+
+/// The words of `name`, joined by `-`. Even a dot would make a link, and an `_` at a word's edge italics.
+fn without_markup(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_alphanumeric() && c != '_').map(|word| word.trim_matches('_'));
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-").chars().take(LONGEST_NAME).collect()
 }
