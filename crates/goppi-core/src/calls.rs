@@ -53,7 +53,9 @@ pub(crate) fn advance(state: &State, task: &Arc<Task>) -> Result<Step, Ending> {
             Ok(Plan::Answer(event)) => answers.push(event),
             Ok(Plan::Work(next)) => work.push(next),
             Err(Unusable::Arguments(fault)) => {
-                let text = format!("The call was not made: {fault}. Correct the arguments and call again.");
+                // A person's own call has no model to instruct.
+                let advice = if state.kind == Kind::Call { "" } else { ". Correct the arguments and call again." };
+                let text = format!("The call was not made: {fault}{advice}");
                 answers.push(Returned::event(call.number, Outcome::BadArguments, text));
             }
             Err(Unusable::Rule(fault)) => {

@@ -160,3 +160,11 @@ fn a_login_opens_a_server_to_later_commands() {
     login.wait().exits(0).says("Logged in").omits("access-token");
     job.goppi("call ping").exits(0).says("pong");
 }
+
+#[test]
+fn a_person_is_told_what_is_wrong_with_the_arguments_and_not_instructed_as_a_model() {
+    let job = keyless(SHOP);
+    for tool in ["get_order", "request_refund"] {
+        job.goppi(&format!("call {tool} {{}}")).exits(1).says("order_id").omits("call again");
+    }
+}
