@@ -6,7 +6,7 @@ use console::style;
 use goppi::{Approval, Counts, Line, Status, WriteState};
 use serde_json::Value;
 
-use crate::text::{brief, command, cost, counted, duration, id_argument, one_line};
+use crate::text::{brief, command, cost, counted, duration, id_argument, one_line, quoted};
 
 pub fn compact(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
@@ -89,14 +89,23 @@ pub fn status(status: &Status) -> Vec<String> {
         lines.push(format!("Failed, {} × {}: {}{more}", failure.count, failure.exit_reason, items.join(", ")));
         lines.extend((!failure.detail.is_empty()).then(|| format!("  {}", brief(&failure.detail, 400))));
     }
+    lines.extend(waiting(status));
+    lines
+}
+
+fn waiting(status: &Status) -> Option<String> {
     let open = [(status.proposed, "to approve"), (status.in_doubt, "in doubt")];
     let open: Vec<_> = open
         .iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, words)| format!("{} {words}", counted(*count, "write")))
         .collect();
-    lines.extend((!open.is_empty()).then(|| format!("Waiting for a person: {}", open.join(", "))));
-    lines
+    (!open.is_empty()).then(|| format!("Waiting for a person: {}", open.join(", ")))
+}
+
+/// What is open in a job that is only asked questions, and so has no counts to tell.
+pub fn without_plan(status: &Status, dir: &Path) -> Option<String> {
+    waiting(status).map(|waiting| format!("{waiting}. `{}` lists what to decide.", command(dir, "approvals")))
 }
 
 /// Where the time and the money went.
@@ -141,7 +150,7 @@ pub fn next_steps(status: &Status, dir: &Path) -> Vec<String> {
         steps.push(format!("`{}` tells what went wrong", command(dir, &format!("show {}", id_argument(item)))));
     }
     if let Some(item) = undone.iter().flat_map(|failure| &failure.items).next() {
-        steps.push(format!("`{run} --only {}` runs an undone item again", crate::text::quoted(item)));
+        steps.push(format!("`{run} --only {}` runs an undone item again", quoted(item)));
     }
     steps.extend(match items {
         Counts { running: 1.., .. } => None,
@@ -150,6 +159,17 @@ pub fn next_steps(status: &Status, dir: &Path) -> Vec<String> {
         _ => None,
     });
     steps.into_iter().map(|step| format!("Next: {step}")).collect()
+}
+
+/// An item's writes in other runs, each with the command that reverses it.
+pub fn in_other_runs(writes: &[goppi::Write], dir: &Path) -> Vec<String> {
+    let line = |write: &goppi::Write| {
+        let undo = command(dir, &format!("undo --name {} {}", quoted(&write.run), id_argument(&write.item)));
+        let (run, tool, args) = (&write.run, &write.tool, brief(&Value::Object(write.args.clone()).to_string(), 200));
+        let stands = if write.state == WriteState::Done { "still stands" } else { "is in doubt" };
+        one_line(&format!("{tool} {args} of run {run} {stands}. To reverse it: `{undo}`"))
+    };
+    writes.iter().map(line).collect()
 }
 
 /// All that a person needs to decide on a write. The arguments are never shortened.

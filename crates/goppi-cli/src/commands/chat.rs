@@ -81,7 +81,7 @@ impl Conversation<'_> {
         let hint = format!("start one with `{}`", command(self.dir, "chat"));
         let id = id.or(self.assistant.latest_chat().await?).ok_or_else(|| refuse("the job has had no chat", &hint))?;
         let story = Records::open(self.dir)?.story(None, &id).ok();
-        let story = story.filter(|story| story.steps.iter().any(|line| line.event == "told"));
+        let story = story.filter(is_chat);
         let story = story.ok_or_else(|| refuse(format!("there is no chat {id:?}"), hint))?;
         self.id = Some(story.item.clone());
         Ok(story)
@@ -159,8 +159,16 @@ impl Conversation<'_> {
     }
 
     fn resume_command(&self) -> String {
-        command(self.dir, &format!("chat --resume {}", id_argument(self.id.as_deref().unwrap_or_default())))
+        resume_command(self.dir, self.id.as_deref().unwrap_or_default())
     }
+}
+
+pub(super) fn is_chat(story: &Story) -> bool {
+    story.steps.iter().any(|line| line.event == "told")
+}
+
+pub(super) fn resume_command(dir: &Path, id: &str) -> String {
+    command(dir, &format!("chat --resume {}", id_argument(id)))
 }
 
 /// A write in flight is waited for, unless the person insists.

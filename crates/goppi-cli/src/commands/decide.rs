@@ -1,11 +1,12 @@
 //! The commands about writes and requests for input that wait for a person: `approvals`, `approve`, `deny` and `resolve`.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Result;
 use goppi::{Approval, Decision, Records, WriteState};
 use serde_json::Value;
 
+use super::chat;
 use crate::{
     args::{Choice, Filter},
     exit::refuse,
@@ -82,12 +83,25 @@ pub fn decide(dir: &Path, choice: &Choice, decision: &Decision) -> Result<()> {
     if ids.len() > 1 && matches!(decision, Decision::Done(Some(_))) {
         return Err(refuse("one --result cannot be that of several writes", "resolve them one at a time"));
     }
-    for approval in records.decide(&ids, decision, &choice.person.name())? {
-        let Approval { id, item, tool, args, .. } = approval;
-        print(one_line(&format!("{id} {verb}: {tool} {} for item {item}", Value::Object(args))))?;
+    let decided = records.decide(&ids, decision, &choice.person.name())?;
+    for Approval { id, item, tool, args, .. } in &decided {
+        print(one_line(&format!("{id} {verb}: {tool} {} for item {item}", Value::Object(args.clone()))))?;
     }
-    note(format!("Next: a run that is going on picks this up; otherwise `{}`", command(dir, "run")));
+    ways_on(&mut records, &decided, dir).iter().for_each(note);
     Ok(())
+}
+
+/// The commands that act on what was decided.
+fn ways_on(records: &mut Records, decided: &[Approval], dir: &Path) -> BTreeSet<String> {
+    let way_on = |Approval { run, item, undo, .. }: &Approval| {
+        // A chat is a run of its own, which spares reading the story of each item of a plan.
+        if run == item && !undo && records.story(Some(run), item).is_ok_and(|story| chat::is_chat(&story)) {
+            format!("Next: `{}` goes on with the chat", chat::resume_command(dir, item))
+        } else {
+            format!("Next: a run that is going on picks this up; otherwise `{}`", command(dir, "run"))
+        }
+    };
+    decided.iter().map(way_on).collect()
 }
 
 /// What `approve` means, with or without `--input`.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use goppi::{Records, Story};
+use goppi::{Job, Records, Story};
 use serde_json::Value;
 
 use crate::{
@@ -22,6 +22,12 @@ pub fn status(dir: &Path, view: &View) -> Result<()> {
     let status = Records::open(dir)?.status(view.name.as_deref())?;
     if view.json {
         return Ok(print_json(&status)?);
+    }
+    if view.name.is_none() && status.items.total == 0 && Job::load_offline(dir).is_ok_and(|job| !job.has_plan()) {
+        print("The job has no `items`, so it has no plan to run.")?;
+        narrate::without_plan(&status, dir).iter().try_for_each(print)?;
+        note(format!("Next: `{}` or `{}`", command(dir, "chat"), command(dir, "ask TEXT")));
+        return Ok(());
     }
     narrate::status(&status).iter().chain(&narrate::breakdown(&status.breakdown)).try_for_each(print)?;
     let others: Vec<_> = status
@@ -42,8 +48,11 @@ pub fn status(dir: &Path, view: &View) -> Result<()> {
 }
 
 pub fn show(dir: &Path, id: &str, view: &View) -> Result<()> {
-    let story = Records::open(dir)?.story(view.name.as_deref(), id)?;
-    Ok(if view.json { print_json(&story) } else { tell(&story, dir) }?)
+    let mut records = Records::open(dir)?;
+    let story = records.story(view.name.as_deref(), id)?;
+    if view.json { print_json(&story) } else { tell(&story, dir) }?;
+    narrate::in_other_runs(&records.writes_in_other_runs(&story)?, dir).iter().for_each(note);
+    Ok(())
 }
 
 fn tell(story: &Story, dir: &Path) -> io::Result<()> {

@@ -3,22 +3,23 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::Result;
-use goppi::{CancellationToken, Job, Options, Outcome, Records, Story, Summary};
+use goppi::{CancellationToken, Job, Options, Outcome, Records, Status, Story, Summary};
 
 use crate::{
     args::{Ask, Driving, Run, Undo},
-    exit::Exit,
+    exit::{Exit, refuse},
     narrate,
     progress::{Detail, Display},
     prompt::Terminal,
     signals::{Signal, Signals},
-    text::{brief, command, dollars, id_argument, note, one_line, plain, print, print_json},
+    text::{brief, command, dollars, id_argument, note, one_line, plain, print, print_json, quoted},
 };
 
 pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
     let job = Job::load(dir)?;
     let display = Display::new(Detail::Plan, args.driving.json);
     let Run { limit, only, name, dry_run, .. } = args;
+    let has_plan = job.has_plan();
     let stop = stop_on_signal(&display, job.has_workers() && !dry_run);
     let mut options = Options { limit, only, name, dry_run, ..driving(&display, &args.driving, stop.clone()) };
     let console = if args.ui { Some(super::ui::start(dir, &args.listening, args.driving.json).await?) } else { None };
@@ -27,7 +28,7 @@ pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
     }
     let summary = goppi::run(job, options).await;
     let rehearsed = display.close();
-    if summary.is_err() && display.has_finished_any() && !dry_run {
+    if summary.is_err() && display.has_finished_any() && has_plan && !dry_run {
         let status = Records::open(dir).and_then(|mut records| records.status(None));
         status.iter().flat_map(narrate::status).for_each(note);
     }
@@ -42,16 +43,16 @@ pub async fn run(dir: &Path, args: Run) -> Result<Exit> {
         }
         print_json(&status)?;
     }
-    close(&summary, dir, dry_run).iter().for_each(note);
+    close(&summary, dir, has_plan, dry_run).iter().for_each(note);
     if let Some(console) = console {
         super::ui::outlast(console, dir, &stop).await;
     }
     Ok(summary.outcome.into())
 }
 
-fn close(summary: &Summary, dir: &Path, dry_run: bool) -> Vec<String> {
+fn close(summary: &Summary, dir: &Path, has_plan: bool, dry_run: bool) -> Vec<String> {
     let status = &summary.status;
-    let mut lines = narrate::status(status);
+    let mut lines = if has_plan { narrate::status(status) } else { Vec::from_iter(narrate::without_plan(status, dir)) };
     if summary.outcome == Outcome::Interrupted {
         lines.insert(0, "Stopped. Everything so far is recorded.".into());
     }
@@ -68,10 +69,11 @@ fn close(summary: &Summary, dir: &Path, dry_run: bool) -> Vec<String> {
     }
     if dry_run {
         lines.push("That was a dry run: no write was sent, and nothing was recorded.".into());
-    } else {
+    } else if has_plan {
         lines.extend(narrate::next_steps(status, dir));
     }
     match status.items.total {
+        _ if !has_plan => {}
         0 => lines.push("The plan has no items.".into()),
         total if summary.finished == 0 && status.items.completed == total => {
             lines.push(format!(
@@ -104,15 +106,39 @@ pub async fn ask(dir: &Path, args: Ask) -> Result<Exit> {
 
 pub async fn undo(dir: &Path, args: Undo) -> Result<Exit> {
     let job = Arc::new(Job::load(dir)?);
-    let items = if args.failed { Records::open(dir)?.failed_with_writes(args.name.as_deref())? } else { args.items };
+    let items = if args.failed { failed_with_writes(dir, args.name.as_deref())? } else { args.items };
     let display = Display::new(Detail::Notices, false);
     let undone = goppi::undo(job, &items, &args.person.name(), Options { name: args.name, ..attended(&display) }).await;
     display.close();
     let (outcome, stories) = undone?;
+    let mut records = Records::open(dir)?;
     for story in &stories {
         print(format!("{}: {}", one_line(&story.item), standing(story, dir)))?;
+        narrate::in_other_runs(&records.writes_in_other_runs(story)?, dir).iter().for_each(note);
     }
     Ok(outcome.into())
+}
+
+/// The items that `undo --failed` is for. It says what that leaves to other runs.
+fn failed_with_writes(dir: &Path, name: Option<&str>) -> Result<Vec<String>> {
+    let mut records = Records::open(dir)?;
+    let (Status { run, runs, .. }, items) = (records.status(name)?, records.failed_with_writes(name)?);
+    let Some(run) = run else { return Ok(items) };
+    let others: Vec<_> = runs.iter().filter(|other| **other != run).collect();
+    if !others.is_empty() {
+        note(format!("note: a write that run {} got as a repeat stays with the run that made it", one_line(&run)));
+    }
+    for other in others {
+        if !records.failed_with_writes(Some(other))?.is_empty() {
+            let undo = command(dir, &format!("undo --failed --name {}", quoted(other)));
+            note(one_line(&format!("note: writes of failed items of run {other} still stand; `{undo}` is for those")));
+        }
+    }
+    if items.is_empty() {
+        let hint = format!("`{}` lists an item's writes, in other runs too", command(dir, "show ID"));
+        return Err(refuse(format!("no failed item of run {run:?} has a write of its own to undo"), hint));
+    }
+    Ok(items)
 }
 
 /// Where an item without an answer stands, and what to do about it.

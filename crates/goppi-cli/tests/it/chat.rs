@@ -57,10 +57,24 @@ fn a_pipe_approves_nothing() {
     piped(&job, "chat", "pay A\ny\na\n").exits(3).says("→ pay").says("goppi approvals");
     piped(&job, "chat --resume", "yes\n").exits(3);
     assert!(shop.paid().is_empty());
-    job.goppi(&format!("approve {}", question_id(&job, "proposed"))).exits(0);
+    let approved = job.goppi(&format!("approve {}", question_id(&job, "proposed"))).exits(0);
+    approved.says("goppi chat --resume chat-1").omits("goppi run");
     let ran = piped(&job, "chat --resume", "thanks\n").exits(0);
     assert_eq!(ran.stdout, "Result: {\"payment\":1}\nHeard thanks as message 2.\n");
     assert_eq!(shop.paid(), ["A"]);
+}
+
+#[test]
+fn a_job_without_items_is_not_told_of_as_an_empty_plan() {
+    let shop = Shop::open();
+    let job = shop.job("", KEYED);
+    job.goppi("status").exits(0).says("goppi chat").says("goppi ask").omits("goppi run").omits("0 of 0");
+    job.goppi("ask A").exits(3);
+    job.goppi("status").exits(0).says("1 write to approve").says("goppi approvals");
+    job.goppi("approve --all").exits(0).says("goppi run");
+    job.run(0).says("ask-1").omits("0 of 0").omits("plan");
+    assert_eq!(shop.paid(), ["A"]);
+    job.goppi("status").exits(0).says("goppi chat").omits("0 of 0");
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn an_undo_that_another_item_relied_on_goes_to_a_person() {
     let shop = Shop::open();
     let job = shop.job("items = ['A', 'A 100 too']\n[limits]\nconcurrency = 1", &format!("{AUTO}{UNDO}"));
     job.run(0);
-    job.goppi("undo 'A 100 too'").exits(2).says("no write");
+    job.goppi("undo 'A 100 too'").exits(2).says("no write").says("another item's write");
     job.goppi("undo A").exits(3);
     assert_has(field(&question(&job, "proposed"), "why"), "another item");
     assert_eq!(shop.paid(), ["A"]);
@@ -157,4 +157,36 @@ fn an_undo_whose_result_is_not_ok_goes_to_a_person_and_keeps_its_key() {
     job.run(0);
     job.goppi("undo A").exits(3);
     assert_eq!((field(&job.approvals()[0], "state"), job.events("write_undone").len()), ("in_doubt", 0));
+}
+
+#[test]
+fn a_write_that_a_later_run_got_as_a_repeat_is_traced_to_the_run_that_made_it() {
+    let shop = Shop::open();
+    let job = shop.job("items = ['A', 'B, refuse']\n[limits]\nattempts = 1", &format!("{AUTO}{UNDO}"));
+    job.run(1);
+    job.goppi("run --name b").exits(1);
+    job.goppi("undo A").exits(2).says(r#"its pay of run "default" still stands"#).says(r#"--name "default""#);
+    job.goppi("show A").exits(0).says("of run default still stands").says("goppi undo --name default A");
+    job.goppi("undo --failed").exits(2).says("got as a repeat").says("goppi undo --failed --name default");
+    assert_eq!(shop.paid(), ["A", "B"]);
+
+    job.goppi("undo --name default A").exits(3).omits("still stands");
+    job.goppi("undo --failed --name default").exits(3);
+    job.goppi("approve --all").exits(0);
+    job.goppi("undo --name default A 'B, refuse'").exits(0);
+    assert!(shop.paid().is_empty());
+    job.goppi("show A").exits(0).omits("still stands");
+    job.goppi("undo --failed").exits(2).omits("still stand");
+}
+
+#[test]
+fn undoing_an_items_own_writes_tells_of_those_in_other_runs() {
+    let shop = Shop::open();
+    let job =
+        shop.job("id = 'id'\nprompt = '{{ item.pay }}'\nitems = [{ id = 'I', pay = 'A' }]", &format!("{AUTO}{UNDO}"));
+    job.run(0);
+    job.edit("goppi.toml", "pay = 'A'", "pay = 'A, B'");
+    job.goppi("run --name b").exits(0);
+    job.goppi("undo I").exits(0).says("goppi undo --name default I");
+    assert_eq!(shop.paid(), ["A"]);
 }

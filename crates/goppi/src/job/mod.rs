@@ -140,6 +140,11 @@ impl Job {
         Ok(Self::glance(dir)?.0)
     }
 
+    /// Whether it has `items`. One without is only asked questions.
+    pub fn has_plan(&self) -> bool {
+        self.file.items.is_some()
+    }
+
     /// Where the job in `dir` keeps its store, found as by [`peek`](Self::peek).
     pub(crate) fn locate(dir: &Path) -> Result<Location, Error> {
         let (file, source, vars) = Self::glance(dir)?;

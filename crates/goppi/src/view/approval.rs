@@ -1,13 +1,13 @@
 //! The writes and requests for input that wait for a person, with what a person needs in order to decide.
 
 use goppi_core::{
-    Args, InputAnswer, InputRequest, ItemId,
+    Args, InputAnswer, InputRequest, ItemId, Outcome,
     ledger::{Decision, Entry, Refusal, Status},
 };
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{line::loosely, time};
+use super::{line::loosely, story::story, time};
 use crate::{
     Error, Job,
     store::{ItemRow, Log, Question, StoreError},
@@ -199,17 +199,45 @@ pub(crate) fn decide(log: &mut Log<'_>, id: &str, decision: Decision, by: &str) 
     Ok(approval)
 }
 
+fn may_stand(entry: &Entry) -> bool {
+    !entry.id.undo && matches!(entry.status, Status::Done | Status::InDoubt)
+}
+
+/// The writes, made or in doubt, of the items with the id `item` in the plan's runs other than `run`, oldest first.
+pub(super) fn in_other_runs(log: &Log<'_>, run: &str, item: &str) -> Result<Vec<Write>, StoreError> {
+    let mut writes = Vec::new();
+    for name in log.run_names()?.iter().filter(|name| *name != run) {
+        if let Some(other) = log.run(Some(name))?
+            && let Some(namesake) = log.find_item(other.id, item)?
+        {
+            writes.extend(log.entries_of(namesake)?.iter().filter(|entry| may_stand(entry)).map(write));
+        }
+    }
+    Ok(writes)
+}
+
+/// An item without a write of its own may have been answered with that of another, which then still stands.
+fn nothing_to_undo(log: &Log<'_>, item: &ItemRow) -> Result<Error, StoreError> {
+    let message = format!("item {:?} has no write to undo in run {:?}", item.name, item.run_name);
+    if let Some(Write { tool, run, state, .. }) = in_other_runs(log, &item.run_name, &item.name)?.pop() {
+        let stands = if state == Status::Done { "still stands" } else { "is in doubt" };
+        let message = format!("{message}, but its {tool} of run {run:?} {stands}");
+        return Ok(Error::request(message, format!("to undo that, give `--name {run:?}`")));
+    }
+    let hint = match story(log, item.id)?.steps.iter().any(|step| step.outcome == Some(Outcome::Repeat)) {
+        true => {
+            "it got another item's write as a repeat, and only that item can undo it; `goppi audit` lists all writes"
+        }
+        false => "`goppi show ID` lists an item's writes",
+    };
+    Ok(Error::request(message, hint))
+}
+
 /// Refuses to undo an item when nothing would come of it but the item's failure.
 pub(crate) fn check_undoable(log: &Log<'_>, job: &Job, item: &ItemRow) -> Result<(), Error> {
     let entries = log.entries_of(item.id)?;
-    let made: Vec<_> =
-        entries.iter().filter(|it| !it.id.undo && matches!(it.status, Status::Done | Status::InDoubt)).collect();
-    let Some(first) = made.first() else {
-        return Err(Error::request(
-            format!("item {:?} has no write to undo", item.name),
-            "`goppi show ID` lists an item's writes",
-        ));
-    };
+    let made: Vec<_> = entries.iter().filter(|entry| may_stand(entry)).collect();
+    let Some(first) = made.first() else { return Err(nothing_to_undo(log, item)?) };
     let has_undo = |entry: &&Entry| {
         let target = &entry.draft.key.target;
         let mut writes = job.role.all().into_iter().flat_map(|role| &role.file.tools).flat_map(|tools| &tools.write);

@@ -96,6 +96,12 @@ impl Records {
         self.read(|log| Ok(story(log, find_item(log, run, id)?)?))
     }
 
+    /// The writes, made or in doubt, that other runs have for the item of `story`. Its own run may have got them as
+    /// repeats, and undoing it there leaves them.
+    pub fn writes_in_other_runs(&mut self, story: &Story) -> Result<Vec<Write>, Error> {
+        self.read(|log| Ok(approval::in_other_runs(log, &story.run, &story.item)?))
+    }
+
     /// The writes and requests for input that wait for a person, oldest first, whichever run they are of.
     pub fn approvals(&mut self) -> Result<Vec<Approval>, Error> {
         self.read(|log| Ok(approval::listed(log, &log.open_entries()?, log.open_questions()?)?))
