@@ -96,6 +96,9 @@ const withFileLimit = (files, size) => variant(`${files} files`, wide, size, {
   ...ONCE, run: (count, command) => trial(wide, count, ['bash', '-c', `ulimit -n ${files}; exec "$@"`, '-', ...command]),
 });
 
+/** @type {(label: string, cluster: import('./cluster.mjs').Cluster, more: Partial<Load>, size: number) => Row} */
+const clustered = (label, cluster, more, size) => variant(label, { ...short, writes: true, cluster, ...more }, size, ONCE);
+
 /** @type {(text: string, figures: Figures) => Target} */
 const allRight = (text, { items, right }) => [`${text}: items not right`, items - right, 'at most', 0];
 
@@ -112,7 +115,7 @@ export const MEASUREMENTS = {
   },
   long: {
     about: '20 tool calls with 2 kB results, and 30 tools on offer. 64 items at once, and no latency.',
-    rows: [...['goppi', 'floor', 'rig'].map((peer) => harness(long, peer, 256)), ...pythons(long, [8, 8, 4])],
+    rows: [...['goppi', 'floor', 'rig'].map((peer) => harness(long, peer, 500)), ...pythons(long, [8, 8, 4])],
     columns: PER_TURN,
     targets: (of) => [
       ['long: times less CPU per turn than rig', of('rig').cpu_ms_per_turn / of('goppi').cpu_ms_per_turn, 'at least', 10],
@@ -121,7 +124,7 @@ export const MEASUREMENTS = {
   },
   wide: {
     about: 'As `short`, with 1 s per model call and 2,000 items at once.',
-    rows: [harness(wide, 'goppi', 6000), harness(wide, 'floor', 6000, ONCE), harness(wide, 'rig', 6000)],
+    rows: [harness(wide, 'goppi', 10_000), harness(wide, 'floor', 10_000, ONCE), harness(wide, 'rig', 10_000)],
     columns: PER_TURN,
     targets: (of) => [
       ['wide: times faster than rig', of('rig').wall_s / of('goppi').wall_s, 'at least', 2.5],
@@ -219,6 +222,24 @@ export const MEASUREMENTS = {
       ['million: growth in memory of `audit --verify`, for 100 times the items', of('large').verify_mb / of('small').verify_mb, 'at most', 1.5],
       ['million: growth in memory of `export`, for 100 times the items', of('large').export_mb / of('small').export_mb, 'at most', 1.5],
     ],
+  },
+  cluster: {
+    about: '`short` with a write tool, and the log on PostgreSQL. The columns from `run` to Temporal are CPU time per item, in ms. '
+      + 'Every process shares the one machine, and Temporal is its development server.',
+    rows: [
+      clustered('no workers, 64 at once', { workers: 0 }, {}, 5000),
+      clustered('the same, store 1 ms away', { workers: 0, storeDelayMs: 1 }, {}, 1000),
+      clustered('1 worker × 32 slots, 1 s per call', { workers: 1 }, { concurrency: 32, latencyMs: 1000 }, 1920),
+      clustered('3 workers × 32 slots, 1 s per call', { workers: 3 }, { concurrency: 32, latencyMs: 1000 }, 1920),
+      clustered('3 workers × 256 slots, 5 s per call', { workers: 3 }, { concurrency: 256, latencyMs: 5000 }, 4608),
+      clustered('3 workers × 32 slots, no latency', { workers: 3 }, { concurrency: 32 }, 5000),
+      clustered('3 workers × 64 slots, as `limited`', { workers: 3 }, { ...limited, concurrency: 64 }, 1200),
+    ],
+    columns: ['items', 'right', 'repeated_writes', 'items_per_s', 'run_cpu_ms', 'worker_cpu_ms', 'postgres_cpu_ms', 'temporal_cpu_ms', 'worker_mb', 'rate_percent', 'refused_later'],
+    targets: (of) => [[
+      'cluster: times the throughput of one worker, with three',
+      of('3 workers × 32 slots, 1 s per call').items_per_s / of('1 worker × 32 slots, 1 s per call').items_per_s, 'at least', 2.7,
+    ]],
   },
   servers: {
     about: '`get_order` over stdio, 16 calls at once, from the same SQLite database. Start-up is left out.',

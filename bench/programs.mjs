@@ -20,7 +20,7 @@ function rust(variable, target, binary, ...selection) {
 }
 
 /** @type {(variable: string, binary: string) => string} */
-const ours = (variable, binary) => rust(variable, path.join(ROOT, 'target'), binary, '-p', 'goppi-cli', '-p', 'goppi-bench');
+const ours = (variable, binary) => rust(variable, path.join(ROOT, 'target'), binary, '-p', 'goppi-cli', '-p', 'goppi-bench', '--features', 'cluster');
 
 /** @type {(variable: string, binary: string) => string} */
 const theirs = (variable, binary) =>

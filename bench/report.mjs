@@ -17,6 +17,8 @@ const HEADINGS = {
   first_run_s: '`run`, plan file changed, s', first_run_mb: 'MB', run_s: '`run`, s', run_mb: 'MB', status_s: '`status`, s',
   status_mb: 'MB', show_s: '`show`, s', show_mb: 'MB', verify_s: '`audit --verify`, s', verify_mb: 'MB', export_s: '`export`, s',
   export_mb: 'MB', calls: 'Calls', calls_per_cpu_s: 'Calls per CPU-second',
+  items_per_s: 'Items a second', run_cpu_ms: '`run`', worker_cpu_ms: 'Workers', postgres_cpu_ms: 'PostgreSQL',
+  temporal_cpu_ms: 'Temporal', worker_mb: 'Peak memory of a worker, MB',
 };
 
 /** @param {number} value */

@@ -5,6 +5,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Services } from './cluster.mjs';
 import { lastErrors, launch } from './process.mjs';
 import { start } from './standin.mjs';
 
@@ -26,6 +27,7 @@ import { start } from './standin.mjs';
  * @property {boolean} [hasOwnTool] The harness brings the tool, and the job names no server.
  * @property {boolean} [hasPlanJson]
  * @property {boolean} [weighsMessages]
+ * @property {import('./cluster.mjs').Cluster} [cluster]
  * @typedef {(folder: string, env: NodeJS.ProcessEnv) => Promise<Figures>} Afterwards
  */
 
@@ -109,13 +111,13 @@ class Script {
   }
 }
 
-/** @type {(load: Load, items: string[], server: string) => Record<string, string>} */
-const jobFiles = (load, items, server) => ({
+/** @type {(load: Load, items: string[], server: string, head: string) => Record<string, string>} */
+const jobFiles = (load, items, server, head) => ({
   ...(load.hasPlanJson
     ? { 'plan.json': JSON.stringify(Object.fromEntries(items.map((item) => [item, 'pending'])), null, 2) }
     : { 'items.txt': `${items.join('\n')}\n` }),
   'SKILL.md': 'Look the item up, then report what the tool returned. Never guess.\n'.repeat(20),
-  'goppi.toml': `model = "${load.model ?? 'openai:gpt-5.4-mini'}"
+  'goppi.toml': `${head}model = "${load.model ?? 'openai:gpt-5.4-mini'}"
 skill = "SKILL.md"
 prompt = "Handle {{ item }}."
 items = "${load.hasPlanJson ? 'plan.json' : 'items.txt'}"
@@ -167,15 +169,17 @@ export const inScratchFolder = (use) => use(fs.mkdtempSync(`${SCRATCH}/`));
 export async function trial(load, count, command, afterwards) {
   const items = Array.from({ length: count }, (_, i) => `item-${i}`);
   const script = new Script(load);
-  const [standin, transport] = await Promise.all([
+  const [standin, transport, services] = await Promise.all([
     start({ decide: (request) => script.decide(request), tools: script.tools }), load.transport?.(script.tools),
+    load.cluster && new Services(load.cluster).startServers(),
   ]);
   const env = { ...standin.env, CONCURRENCY: String(load.concurrency), ...(load.hasOwnTool && { SECRET: script.secret }) };
   return inScratchFolder(async (folder) => {
     fs.mkdirSync(path.join(folder, 'reports'));
-    const files = jobFiles(load, items, transport?.settings ?? 'url = "${MCP_SERVER_URL}"');
+    const files = jobFiles(load, items, transport?.settings ?? 'url = "${MCP_SERVER_URL}"', services?.settings ?? '');
     for (const [name, text] of Object.entries(files)) fs.writeFileSync(path.join(folder, name), text);
 
+    await services?.startWorkers(command[0], folder, env);
     await crash(script, count, () => launch(command, folder, env));
     const run = launch(command, folder, env);
     let startupCpu = 0;
@@ -194,6 +198,7 @@ export async function trial(load, count, command, afterwards) {
       ...seen, ...timed, startup_ms: tally.firstCallAt - began, cpu_ms_per_turn: (cpu_s * 1000) / tally.modelCalls,
       started_cpu_ms_per_turn: ((cpu_s - startupCpu) * 1000) / tally.modelCalls,
       ...(load.writes && { repeated_writes, writes_per_s: effects.size / timed.wall_s }),
+      ...services?.figures(count, { ...timed, cpu_s }),
       ...(load.weighsMessages && { message_mb: tally.messageBytes / 1e6 }),
       ...(load.perSecond && {
         refused: tally.refused, refused_later: tally.refusedLater,
@@ -201,5 +206,5 @@ export async function trial(load, count, command, afterwards) {
         rate_percent: (100 * tally.modelCalls) / (load.perSecond * (timed.wall_s + 1)),
       }),
     };
-  }).finally(() => { standin.stop(); transport?.stop(); });
+  }).finally(() => { standin.stop(); transport?.stop(); return services?.stop(); });
 }
