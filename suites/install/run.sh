@@ -16,6 +16,7 @@ options=(--quiet --locked --target-dir "$work/target")
 if ((${LEAN:-0})); then
     options+=(--debug --no-default-features)
 else
+    options+=(--features cluster)
     # Optimizing these again would take minutes and show nothing. The model's own crate is left as it is.
     for crate in goppi goppi-cli goppi-core goppi-servers; do
         options+=(--config "profile.release.package.$crate.opt-level=0")

@@ -54,6 +54,9 @@ pub enum Error {
         /// The system's reason.
         cause: io::Error,
     },
+    /// A worker cannot go on with an item now. It or another will try again.
+    #[error("{0}")]
+    NotNow(&'static str),
     /// The store cannot be used.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -67,6 +70,7 @@ impl Error {
             Self::NoTools { .. } => "check which of these only read, then paste the block into goppi.toml",
             Self::File { cause, .. } if cause.kind() == io::ErrorKind::StorageFull => StoreError::FREE_SPACE,
             Self::File { .. } => "check the path and its permissions, then run the command again",
+            Self::NotNow(_) => "",
             Self::Store(error) => error.hint(),
         }
     }

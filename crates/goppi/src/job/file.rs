@@ -337,6 +337,12 @@ impl JobFile {
     }
 }
 
+impl ClusterFile {
+    pub fn heartbeat(&self) -> Duration {
+        self.heartbeat.map_or(Duration::from_secs(30), |span| span.0)
+    }
+}
+
 impl WriteFile {
     /// Whether the ledger treats this rule's writes as it does those of `other`, whoever allows or fills them in.
     pub fn is_kept_like(&self, other: &Self) -> bool {

@@ -197,7 +197,11 @@ fn check_settings(file: &JobFile, source: &Source) -> Result<(), Error> {
             let hint = "add `store = \"postgres://…\"` above the first [table] of the file";
             return Err(source.at("cluster").error("workers need a log that they can all reach", hint));
         }
-        Some(cluster) if cluster.heartbeat.is_some_and(|span| span.0 < SHORTEST_HEARTBEAT) => {
+        Some(_) if file.model.is_none() => {
+            let message = "the job names no model, so each worker would choose its own";
+            return Err(source.at("cluster").error(message, "add `model` above the first [table] of the file"));
+        }
+        Some(cluster) if cluster.heartbeat() < SHORTEST_HEARTBEAT => {
             let message = format!("it is below {SHORTEST_HEARTBEAT:?}");
             return Err(source.at("cluster").at("heartbeat").error(message, "give a length such as \"30s\""));
         }

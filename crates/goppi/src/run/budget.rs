@@ -1,6 +1,6 @@
 //! `budget_usd`: no model call is made unless the most that it can cost is still free.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use goppi_core::{Stop, Task};
 use tokio::sync::Mutex;
@@ -27,6 +27,11 @@ pub(super) struct Budget {
     queue: Mutex<()>,
     /// Items that have not begun join the queue one at a time, so that the money goes to finishing the others.
     newcomers: Mutex<()>,
+    /// For a worker: how long it waits while no money moves. What a dead worker holds comes back only when its items
+    /// are taken over, and that needs a free slot.
+    patience: Option<Duration>,
+    /// What was free at the last look that found too little, and since when it has been.
+    stuck: std::sync::Mutex<Option<(f64, Instant)>>,
 }
 
 /// A call that wants money.
@@ -43,8 +48,8 @@ pub(super) struct Wish<'a> {
 }
 
 impl Budget {
-    pub fn new(usd: f64) -> Self {
-        Self { usd, queue: Mutex::default(), newcomers: Mutex::default() }
+    pub fn new(usd: f64, patience: Option<Duration>) -> Self {
+        Self { usd, queue: Mutex::default(), newcomers: Mutex::default(), patience, stuck: Default::default() }
     }
 
     /// Waits until the call's money is set aside, and gives the limit on its reply, which is less than was wished for
@@ -71,6 +76,9 @@ impl Budget {
             match short.await? {
                 None => return Ok(output_tokens),
                 Some(_) if place.is_none() => is_short = true,
+                Some(funds) if funds.holds > 0 && self.is_stuck_at(funds.free_usd) => {
+                    return Err(Error::NotNow("the rest of the budget is set aside for calls that have not ended"));
+                }
                 Some(funds) if funds.holds > 0 => tokio::time::sleep(LOOK_AGAIN).await,
                 Some(_) if output_tokens / 2 >= FEWEST_OUTPUT_TOKENS => output_tokens /= 2,
                 Some(funds) => return Err(self.used_up(funds.abandoned_usd)),
@@ -103,6 +111,13 @@ impl Budget {
             })
             .await?;
         if is_used_up { Err(self.used_up(funds.abandoned_usd)) } else { Ok(asked) }
+    }
+
+    fn is_stuck_at(&self, free_usd: f64) -> bool {
+        let mut stuck = crate::lock(&self.stuck);
+        stuck.take_if(|(before, _)| *before != free_usd);
+        let (_, since) = stuck.get_or_insert_with(|| (free_usd, Instant::now()));
+        self.patience.is_some_and(|patience| since.elapsed() > patience)
     }
 
     fn used_up(&self, abandoned_usd: f64) -> Error {

@@ -10,7 +10,7 @@ use goppi_core::{Millis, Search, Setup};
 use super::{Options, Progress, budget::Budget};
 use crate::{
     Error, Job, STATE_DIR,
-    job::Role,
+    job::{Role, file::ClusterFile},
     lock,
     model::{self, Model, ModelError, Notice, Prefix, ProviderConfig},
     store::{self, Log, Store, Writer},
@@ -60,6 +60,7 @@ impl Connections {
         let must_ask = is_embedded.then_some(EMBEDDED_ASKS);
         let toolbox = Toolbox::connect(&job).await?;
         let (lists, is_remote) = (toolbox.lists(), store.is_remote());
+        let patience = job.file.cluster.as_ref().filter(|_| store.is_workers()).map(ClusterFile::heartbeat);
         let checked = compile(&job, &toolbox, must_ask, options).and_then(|roster| {
             let mut models = HashMap::new();
             if let Some(spec) = spec {
@@ -82,7 +83,7 @@ impl Connections {
         };
         toolbox.set_aside().iter().chain(&roster.notices).for_each(|notice| options.tell(Progress::Notice(notice)));
         Ok(Self {
-            budget: job.file.limits.budget_usd.map(Budget::new),
+            budget: job.file.limits.budget_usd.map(|usd| Budget::new(usd, patience)),
             telemetry: Telemetry::from_env(job.file.id.is_some()).unwrap_or_else(|why| {
                 options.tell(Progress::Notice(&format!("no traces are sent: {why}")));
                 None

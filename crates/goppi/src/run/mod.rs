@@ -63,6 +63,8 @@ const LONGEST_RUN_NAME: usize = 100;
 pub async fn run(job: impl Into<Arc<Job>>, options: Options) -> Result<Summary, Error> {
     let job = job.into();
     let lock = lock(&job).await?;
+    #[cfg(feature = "cluster")]
+    job.location.adopt_files()?;
     let summary = run_locked(&job, &options, &lock).await;
     if options.dry_run {
         job.location.remove_scratch_copy();

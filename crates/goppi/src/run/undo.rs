@@ -41,9 +41,12 @@ pub async fn undo(
     // A run that is going on keeps the file up to date by itself.
     if let Some(file) = store.read(|log| items::plan_file(&job, log, first.run))?
         && let Some(_lock) = RunLock::take(&job.location)?
-        && store.read(|log| Ok(log.mirrors(first.run)?))?
     {
-        Mirror { file, run: first.run }.update(&mut store)?;
+        #[cfg(feature = "cluster")]
+        job.location.adopt_files()?;
+        if store.read(|log| Ok(log.mirrors(first.run)?))? {
+            Mirror { file, run: first.run }.update(&mut store)?;
+        }
     }
     let stories: Vec<_> = store.read(|log| items.iter().map(|item| Ok(view::story(log, *item)?)).collect())?;
     let is_whole =

@@ -5,7 +5,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Log, StoreError,
+    Log, StoreError, Stored,
     log::Result,
     sql::{Row, params},
 };
@@ -97,16 +97,13 @@ impl Log<'_> {
         let wanted = earlier_head.map(|text| hex::decode(text.trim()).unwrap_or_default());
         let mut is_found = wanted.as_ref().is_none_or(|wanted| *wanted == head.hash);
         let mut setups = std::collections::BTreeSet::new();
-        let walked = self.each_event(|stored| {
+        let walked = self.each_link(|stored, names| {
             let expected = head.position + 1;
             if stored.position > expected {
                 return Err(Stop::Broken(Break::Removed(expected)));
             }
-            let item = match self.item(stored.item) {
-                Err(StoreError::Damaged(_)) => return Err(Stop::Broken(Break::Altered(stored.position))),
-                item => item?,
-            };
-            let next = head.then(&Link { at: stored.at, run: &item.run_name, item: &item.name, body: &stored.body });
+            let (run, item) = names.ok_or(Stop::Broken(Break::Altered(stored.position)))?;
+            let next = head.then(&Link { at: stored.at, run: &run, item: &item, body: &stored.body });
             if stored.position != expected || stored.hash != next.hash {
                 return Err(Stop::Broken(Break::Altered(stored.position)));
             }
@@ -129,6 +126,21 @@ impl Log<'_> {
             Ok(()) => self.altered_setup(setups)?.map(Break::SetupAltered),
         };
         Ok(Verified { entries: head.position, head: hex::encode(head.hash), broken })
+    }
+
+    /// Gives `visit` every event in order, with the names of its run and its item if those exist.
+    fn each_link(
+        &self,
+        mut visit: impl FnMut(Stored, Option<(String, String)>) -> std::result::Result<(), Stop>,
+    ) -> std::result::Result<(), Stop> {
+        let sql = "SELECT events.id, item, at, hash, body, runs.name, items.name FROM events
+                   LEFT JOIN items ON items.id = item LEFT JOIN runs ON runs.id = run ORDER BY events.id";
+        let mut stopped = Ok(());
+        let read = self.sql.query(sql, &[], &mut |row| {
+            stopped = visit(Stored::from_row(row)?, row.get::<Option<String>>(5)?.zip(row.get(6)?));
+            if stopped.is_ok() { Ok(()) } else { Err(StoreError::Closed) }
+        });
+        stopped.and_then(|()| Ok(read?))
     }
 
     fn altered_setup(&self, used: std::collections::BTreeSet<String>) -> Result<Option<String>> {

@@ -165,6 +165,11 @@ impl Store {
         self.is_remote
     }
 
+    /// Whether it is one of the connections that act for a sitting.
+    pub fn is_workers(&self) -> bool {
+        self.driver.is_some() && !self.owns_driver
+    }
+
     /// Reads from one snapshot, without holding up writers.
     pub fn read<T>(&mut self, read: impl FnOnce(&Log<'_>) -> Result<T, Error>) -> Result<T, Error> {
         self.transact(Access::Read, |log| read(log))

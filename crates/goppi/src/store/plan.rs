@@ -302,6 +302,16 @@ impl Log<'_> {
         })
     }
 
+    /// Forgets what `plan.json` and the reports show, so that all are written anew.
+    #[cfg(feature = "cluster")]
+    pub(super) fn forget_files(&self) -> Result<()> {
+        self.execute("UPDATE meta SET value = 'none' WHERE name = ?", [MIRRORED_RUN])?;
+        self.execute(
+            "UPDATE items SET mirrored = NULL, reported = FALSE WHERE mirrored IS NOT NULL OR reported",
+            params![],
+        )
+    }
+
     /// Whether `plan.json` shows this run.
     pub fn mirrors(&self, run: RunId) -> Result<bool> {
         Ok(self.meta(MIRRORED_RUN)? == Some(run.to_string()))

@@ -21,6 +21,9 @@ const LONGEST_NAME: usize = 50;
 /// What the job file was like when the store was last driven.
 const OUTLINE: &str = "outline";
 
+/// The folder whose `plan.json` and reports the store keeps track of, and the file that names it there.
+const FOLDER: &str = "folder-id";
+
 /// Set in a SQLite store whose history has been moved.
 const MOVED: &str = "moved";
 
@@ -72,11 +75,16 @@ impl Remote {
             Some(store) => store,
             None => self.store(true)?.ok_or(super::StoreError::Closed)?,
         };
-        let salt = store.write(false, |log| log.set_meta(OUTLINE, &self.outline).and_then(|()| log.salt()))?;
+        let salt = store.write(false, |log| self.introduce(location, log).and_then(|()| Ok(log.salt()?)))?;
         if !location.store_id_file().exists() {
             remember(location, &salt)?;
         }
         Ok(store)
+    }
+
+    fn introduce(&self, location: &Location, log: &Log<'_>) -> Result<(), Error> {
+        log.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", [FOLDER, &folder_id(location)?])?;
+        Ok(log.set_meta(OUTLINE, &self.outline)?)
     }
 
     pub fn open(&self, location: &Location) -> Result<Option<Store>, Error> {
@@ -90,7 +98,7 @@ impl Remote {
         let mut store = self.store(false)?;
         let identity = |log: &Log<'_>| Ok((log.salt()?, log.meta(OUTLINE)?));
         let (salt, outline) = store.as_mut().map(|store| store.read(identity)).transpose()?.unzip();
-        match remembered(location)? {
+        match read_id(&location.store_id_file())? {
             Some(known) if Some(&known) != salt.as_ref() => Err(Error::request(
                 format!("the database does not hold this job's log under the name `{}`", self.name()),
                 format!(
@@ -109,11 +117,19 @@ impl Remote {
     }
 }
 
-fn remembered(location: &Location) -> Result<Option<String>, Error> {
-    let path = location.store_id_file();
-    match fs::read_to_string(&path) {
+fn folder_id(location: &Location) -> Result<String, Error> {
+    let path = super::state_dir(&location.job_dir)?.join(FOLDER);
+    if let Some(id) = read_id(&path)? {
+        return Ok(id);
+    }
+    let id = format!("{:032x}", fastrand::u128(..));
+    files::replace(&path, id.as_bytes(), Durability::Unsynced).map(|()| id)
+}
+
+fn read_id(path: &Path) -> Result<Option<String>, Error> {
+    match fs::read_to_string(path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        read => Ok(Some(read.map_err(Error::file("read", &path))?.trim().to_owned())),
+        read => Ok(Some(read.map_err(Error::file("read", path))?.trim().to_owned())),
     }
 }
 
@@ -131,6 +147,19 @@ impl Location {
     /// The store on PostgreSQL as it is, for a worker, whose folder says nothing of the job's past.
     pub fn open_as_worker(&self) -> Result<Option<Store>, Error> {
         self.remote()?.store(false)
+    }
+
+    /// Makes this the folder that mirrors the job, for a caller who holds the [`RunLock`]. If the last run was on
+    /// another machine, the files here are out of date, and must not be read as a person's wishes.
+    pub fn adopt_files(&self) -> Result<(), Error> {
+        let Some(mut store) = self.remote.as_ref().map(|remote| remote.open(self)).transpose()?.flatten() else {
+            return Ok(());
+        };
+        let folder = folder_id(self)?;
+        Ok(store.write(false, |log| match log.meta(FOLDER)? {
+            Some(last) if last != folder => log.forget_files().and_then(|()| log.set_meta(FOLDER, &folder)),
+            _ => Ok(()),
+        })?)
     }
 
     /// The SQLite store in the job's folder, if it has a history that is nowhere else.
@@ -166,7 +195,7 @@ impl Location {
                 if new.last_entry()? == 0 {
                     new.copy_of(old)?;
                     new.renumber()?;
-                    new.set_meta(OUTLINE, &remote.outline)?;
+                    remote.introduce(self, new)?;
                 }
                 let after = new.verify(Some(&before.head))?;
                 if after.broken.is_some() {

@@ -139,7 +139,7 @@ impl Log<'_> {
                        input_tokens = input_tokens + ?6, cached_tokens = cached_tokens + ?7, output_tokens = output_tokens + ?8,
                        worked_ms = worked_ms
                            + CASE WHEN ?2 > last_at AND id = (SELECT run FROM drivers WHERE id = ?9) THEN ?2 - last_at ELSE 0 END,
-                       last_at = ?2
+                       last_at = CASE WHEN ?2 > last_at THEN ?2 ELSE last_at END
                    WHERE id = ?1";
         let [calls, unpriced, input, cached, output] =
             [spent.model_calls, spent.unpriced_calls, spent.input_tokens, spent.cached_tokens, spent.output_tokens]

@@ -6,7 +6,9 @@
 use goppi_core::{ItemId, Millis, RunId};
 use serde::{Deserialize, Serialize};
 
-use super::{Log, Queue, Store, Stored, Taken, browse::is_event, ledger::AWAITED, log::Result, sql::params};
+use super::{
+    Log, Queue, Store, Stored, Taken, browse::is_event, ledger::AWAITED, log::Result, postgres::RUN_LOCK, sql::params,
+};
 
 /// Temporal is kept supplied with at least this many items that no worker has yet, or twice as many as they do have.
 const SMALLEST_BACKLOG: u64 = 128;
@@ -30,6 +32,8 @@ pub(crate) struct Terms {
     pub limit: Option<usize>,
     /// Whether it stays while items wait for a person.
     pub wait: bool,
+    /// Whether it does so for as long as its `goppi run` is there, which has somebody to ask.
+    pub has_approver: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -160,9 +164,13 @@ impl Log<'_> {
         }
         Ok(match items.is_empty() {
             false => Handout::Batch(items),
-            true if self.end_if_idle(id, sitting.terms.wait)? => Handout::Ended,
+            true if self.end_if_idle(id, self.stays_for_people(&sitting.terms)?)? => Handout::Ended,
             true => Handout::NotYet,
         })
+    }
+
+    fn stays_for_people(&self, terms: &Terms) -> Result<bool> {
+        Ok(terms.wait || (terms.has_approver && self.is_locked(RUN_LOCK.into())?))
     }
 
     fn hand(&mut self, item: ItemId, batch: i64) -> Result<()> {
@@ -204,14 +212,17 @@ impl Log<'_> {
         Ok(())
     }
 
-    /// Takes back all that was handed out, for a workflow that begins anew. Gives the number of its first batch, unless
-    /// the sitting has ended.
-    pub fn recall(&mut self, id: i64) -> Result<Option<i64>> {
+    pub fn batches_out(&self) -> Result<Vec<i64>> {
+        self.all("SELECT DISTINCT batch FROM handed ORDER BY 1", params![], |row| row.get(0))
+    }
+
+    /// Takes back one batch, or all, to be handed out anew. Gives the number of the next, unless the sitting has ended.
+    pub fn recall(&mut self, id: i64, batch: Option<i64>) -> Result<Option<i64>> {
         if self.open_sitting(id)?.is_none() {
             return Ok(None);
         }
-        let sql = "SELECT item, batch, attempt FROM handed";
-        for (item, batch, attempt) in self.all(sql, params![], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))? {
+        let sql = "SELECT item, batch, attempt FROM handed WHERE batch = coalesce(?, batch)";
+        for (item, batch, attempt) in self.all(sql, [batch], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))? {
             self.acting_for(id, |log| log.hand_back(item, batch, attempt))?;
             let sql =
                 "UPDATE items SET wake_at = coalesce(wake_at, ?) WHERE id = ? AND status = 'pending' AND driver = ?";
@@ -247,11 +258,11 @@ impl Log<'_> {
         self.all(&sql, [id], |row| row.get(0))
     }
 
-    /// How many items a sitting has completed, how many it has failed, and how many it leaves waiting.
-    pub fn outcomes_of_sitting(&self, id: i64) -> Result<[u64; 3]> {
+    /// How many items of `run` a sitting has completed, has failed, and leaves waiting.
+    pub fn outcomes_of_sitting(&self, id: i64, run: RunId) -> Result<[u64; 3]> {
         let sql = "SELECT count(*) FILTER (WHERE status = 'completed'), count(*) FILTER (WHERE status = 'failed'),
-                   count(*) FILTER (WHERE status = 'waiting') FROM items WHERE driver = ?";
-        Ok(self.one(sql, [id], |row| Ok([row.count(0)?, row.count(1)?, row.count(2)?]))?.unwrap_or_default())
+                   count(*) FILTER (WHERE status = 'waiting') FROM items WHERE run = ? AND driver = ?";
+        Ok(self.one(sql, [run, id], |row| Ok([row.count(0)?, row.count(1)?, row.count(2)?]))?.unwrap_or_default())
     }
 
     /// The items that have entries past `after` and up to `last`.

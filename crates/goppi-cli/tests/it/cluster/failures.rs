@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use goppi_testkit::tool_server::Fault;
+use goppi_testkit::{provider::Reply, tool_server::Fault};
 use nix::sys::signal::Signal;
 
 use super::services::{Cluster, Worker, orders};
@@ -101,5 +101,31 @@ fn a_run_goes_on_when_temporal_has_lost_everything() {
     cluster.temporal.wipe();
     cluster.temporal.come_back();
     run.wait().exits(0).says("Temporal no longer has this run");
+    assert_eq!(cluster.shop.paid(), orders);
+}
+
+#[test]
+fn the_items_of_a_batch_that_was_terminated_are_handed_out_again() {
+    let (cluster, orders) = (Cluster::start(), orders(100));
+    let job = cluster
+        .job_with(&orders, "", &format!("{AUTO}{}", check("1s")), |it| payer(it).after(Duration::from_millis(200)));
+    let (_worker, run) = (Worker::start(&job, 4), job.spawn("run"));
+    wait_until("something is paid", || cluster.shop.paid().len() > 8);
+    cluster.temporal.terminate_batches();
+    let _helper = Worker::start(&job, 32);
+    run.wait().exits(0);
+    assert_eq!(cluster.shop.paid(), orders);
+}
+
+#[test]
+fn the_money_that_a_dead_worker_held_does_not_keep_the_next_waiting() {
+    let (cluster, orders) = (Cluster::start(), orders(40));
+    let more = "provider.prices = { input = 0, output = 10 }\nlimits = { budget_usd = 0.5, max_output_tokens = 1000 }";
+    let job = cluster.job_with(&orders, more, AUTO, |it| if it.number < 8 { Reply::hang() } else { payer(it) });
+    let (first, run) = (Worker::start(&job, 8), job.spawn("run"));
+    wait_until("as much is held as may be", || job.provider.requests().len() == 8);
+    first.process.kill();
+    let _second = Worker::start(&job, 8);
+    run.wait().exits(0);
     assert_eq!(cluster.shop.paid(), orders);
 }

@@ -82,7 +82,7 @@ fn a_pause_that_one_worker_was_asked_for() {
         40 => Reply::throttled(600.0),
         _ => payer(request).after(Duration::from_millis(100)),
     });
-    let _workers = three_workers(&job, 2);
+    let [drained, _others @ ..] = three_workers(&job, 2);
     let _run = job.spawn("run");
     let mut last_call = (0, Instant::now());
     wait_until("all are quiet", || {
@@ -91,4 +91,6 @@ fn a_pause_that_one_worker_was_asked_for() {
         calls > 40 && last_call.1.elapsed() > Duration::from_secs(3)
     });
     assert!(last_call.0 < 400 && job.count("running") == 6, "{} calls", last_call.0);
+    drained.process.signal(nix::sys::signal::SIGTERM);
+    drained.process.wait().exits(0);
 }

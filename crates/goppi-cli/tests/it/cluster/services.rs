@@ -122,6 +122,15 @@ impl Temporal {
         format!("127.0.0.1:{}", self.port)
     }
 
+    /// As an operator might.
+    pub fn terminate_batches(&self) {
+        let listed: Value = serde_json::from_str(&self.try_ask("workflow list").unwrap()).unwrap();
+        let batches = listed.as_array().unwrap().iter().filter(|workflow| workflow["type"]["name"] == "goppi.batch");
+        let terminate =
+            |it: &Value| self.try_ask(&format!("workflow terminate -w {}", it["execution"]["workflowId"].as_str()?));
+        assert!(batches.filter_map(terminate).count() > 0);
+    }
+
     fn try_ask(&self, line: &str) -> Option<String> {
         let place = ["--address", &self.address(), "--namespace", "nightly", "--output", "json"];
         output(Command::new("temporal").args(line.split(' ')).args(place))

@@ -27,6 +27,26 @@ fn other_machines_follow_a_run_and_decide_but_cannot_begin_another() {
 }
 
 #[test]
+fn files_that_another_machine_has_outdated_are_written_anew_and_not_taken_for_wishes() {
+    let postgres = Postgres::start();
+    let toml = format!("{}items = 'plan.json'\nprompt = '{{{{ item }}}} in {{{{ run.name }}}}'", postgres.line());
+    let job = Job::new(&toml, answers);
+    let other = elsewhere(&job);
+    [&job, &other].into_iter().for_each(|it| it.write("plan.json", r#"{"a": "pending", "b": "pending"}"#));
+    job.run(0);
+    other.run(0).says("Nothing was left to do");
+    assert_eq!((other.read("plan.json"), other.reports()), (job.read("plan.json"), job.reports()));
+
+    other.goppi("run --name second --limit 1").exits(0);
+    job.run(0);
+    assert_eq!(job.reports().into_values().collect::<Vec<_>>(), ["About a in second.", "About b in second."]);
+    assert_eq!(job.provider.requests().len(), 4);
+    job.edit("plan.json", r#""a": "completed""#, r#""a": "pending""#);
+    job.run(0);
+    assert_eq!(job.prompts_after(4), ["a in second"]);
+}
+
+#[test]
 fn jobs_share_a_database_by_their_names() {
     let (postgres, shop) = (Postgres::start(), Shop::open());
     let head = |more: &str| format!("{}items = ['A']\n{more}", postgres.line());
@@ -108,6 +128,8 @@ fn a_run_rides_out_crashes_of_the_database() {
         wait_until("more is paid", || shop.paid().len() >= paid);
         postgres.crash();
         postgres.come_back(&[]);
+        // Whoever looks first must not take the run for dead.
+        elsewhere(&job).status();
     }
     run.wait().exits(0);
     assert_eq!((shop.paid(), job.provider.requests().len()), (orders, 1_200));

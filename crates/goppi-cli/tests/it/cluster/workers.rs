@@ -147,6 +147,7 @@ fn what_the_operator_must_mend_stops_the_run_and_fails_no_item() {
     job.run(2).says("missing").says("TEMPORAL_");
     job.goppi("worker").exits(2).says("missing");
     Job::new("[cluster]\ntemporal = '127.0.0.1:1'", answers).run(2).says("add `store");
+    Job::new(&format!("{}[cluster]", cluster.postgres.line()), answers).run(2).says("add `model`");
     Job::new(&cluster.postgres.line(), answers).goppi("worker").exits(2).says("no [cluster]");
 }
 

@@ -131,8 +131,15 @@ impl Endpoint {
         loop {
             let url = lock(&self.url).clone();
             let mut request = self.site.client.request(method.clone(), url).headers(self.site.headers.clone());
+            let timed = outgoing.and_then(|it| it.ticket.as_ref()).filter(|ticket| ticket.leave_by.is_some());
             if let Some(outgoing) = outgoing {
-                request = request.body(outgoing.body()?);
+                let body = outgoing.body()?;
+                request = match timed {
+                    Some(ticket) => {
+                        request.header(reqwest::header::CONTENT_LENGTH, body.len()).body(ticket.timely_body(body))
+                    }
+                    None => request.body(body),
+                };
                 outgoing.claim()?;
             }
             match request.headers(headers.clone()).send().await {
@@ -140,6 +147,9 @@ impl Endpoint {
                 Err(error) if error.is_connect() => {
                     outgoing.inspect(|outgoing| outgoing.unclaim());
                     self.wait_for_a_socket(&error).await?;
+                }
+                Err(error) if timed.is_some_and(|ticket| ticket.withdraw()) => {
+                    return Err(CallError::not_sent(root_cause(&error).to_string()));
                 }
                 Err(error) => return Err(broken(&error.without_url())),
             }

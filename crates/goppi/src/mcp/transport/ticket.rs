@@ -50,7 +50,7 @@ pub struct Ticket {
     /// Whether its caller has been given a question.
     pub(super) has_asked: AtomicBool,
     pub(super) questions: Mutex<Vec<Arc<Consent>>>,
-    leave_by: Option<SystemTime>,
+    pub(super) leave_by: Option<SystemTime>,
     stage: Mutex<Stage>,
 }
 
@@ -96,7 +96,24 @@ impl Ticket {
     }
 
     pub(super) fn claim(&self) -> bool {
-        self.leave_by.is_none_or(|time| SystemTime::now() < time) && self.advance(Stage::Sent)
+        !self.is_late() && self.advance(Stage::Sent)
+    }
+
+    fn is_late(&self) -> bool {
+        self.leave_by.is_some_and(|time| time <= SystemTime::now())
+    }
+
+    /// An HTTP body for a request that must leave by a certain time. A connection may take long to open, so the time is
+    /// looked at once more when the bytes are wanted. Without them a server can do nothing, and the claim is taken back.
+    pub(super) fn timely_body(self: &Arc<Self>, bytes: Vec<u8>) -> reqwest::Body {
+        let ticket = Arc::clone(self);
+        reqwest::Body::wrap_stream(futures_util::stream::once(async move {
+            if ticket.is_late() {
+                ticket.unclaim();
+                return Err(std::io::Error::other("it was too late to send it"));
+            }
+            Ok(bytes)
+        }))
     }
 
     pub(super) fn unclaim(&self) {
@@ -150,6 +167,21 @@ impl Drop for Lap<'_> {
             && let Some(since) = laps.since.take()
         {
             laps.total += since.elapsed();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_that_is_wanted_too_late_is_kept_back_and_its_request_counts_as_unsent() {
+        for (leave_by, is_sent) in [(SystemTime::now() + Duration::from_secs(600), true), (SystemTime::now(), false)] {
+            let ticket = Arc::new(Ticket::new(1, HeaderMap::new(), Asking::default(), Some(leave_by)).0);
+            assert!(ticket.advance(Stage::Sent));
+            let body = axum::body::Body::new(ticket.timely_body(b"pay".to_vec()));
+            assert_eq!((axum::body::to_bytes(body, 9).await.is_ok(), ticket.withdraw()), (is_sent, !is_sent));
         }
     }
 }

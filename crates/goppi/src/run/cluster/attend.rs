@@ -46,7 +46,8 @@ pub(in crate::run) async fn submit(
         model: options.model.clone(),
         only: options.only.clone(),
         limit: options.limit,
-        wait: options.wait || options.approver.is_some(),
+        wait: options.wait,
+        has_approver: options.approver.is_some(),
     };
     let (id, salt, seen) = store
         .write(true, |log| Ok::<_, Error>((log.begin_sitting(&terms, &plan.queue)?, log.salt()?, log.last_entry()?)))?;
@@ -96,7 +97,7 @@ fn find(job: &Job, options: &Options) -> Result<Option<(Store, Sitting, Plan, i6
         let message = format!("workers are at work on run {}, which was begun with other options", terms.run_name);
         return Err(Error::request(message, "plain `goppi run` attaches to it, and Ctrl-C there stops it"));
     }
-    terms.wait = options.wait || options.approver.is_some();
+    (terms.wait, terms.has_approver) = (options.wait, options.approver.is_some());
     let (file, seen) = store.write(false, |log| {
         log.set_terms(sitting.id, terms)?;
         Ok::<_, Error>((items::plan_file(job, log, terms.run)?, log.last_entry()?))
@@ -124,7 +125,7 @@ struct News {
 
 impl Attendance<'_> {
     async fn attend(self, plan: &Plan, seen: i64, mut dispatch: Option<Dispatch>) -> Result<Sat, Error> {
-        let (terms, id) = (&self.sitting.terms, self.sitting.id);
+        let (terms, id, run) = (&self.sitting.terms, self.sitting.id, plan.run);
         let model = terms.model.as_deref().or(self.job.file.model.as_deref());
         self.options.tell(Progress::Began { run: &terms.run_name, model });
         let (desk, asking, _) = Desk::new(&self.writer, self.options, None);
@@ -144,7 +145,7 @@ impl Attendance<'_> {
             done.run_until_cancelled(asking),
             Mirror::keep(plan.mirror.as_ref(), &self.writer, &done),
         );
-        let outcomes = self.writer.read(move |log| log.outcomes_of_sitting(id)).await;
+        let outcomes = self.writer.read(move |log| log.outcomes_of_sitting(id, run)).await;
         self.writer.close().await?;
         if let Some(dispatch) = dispatch.filter(|_| self.options.stop.is_cancelled()) {
             dispatch.end().await;
@@ -166,7 +167,8 @@ impl Attendance<'_> {
             let was_asking = desk.is_asking();
             let (terms, follow) = (self.sitting.terms.clone(), options.follow);
             let look = self.writer.read(move |log| {
-                let (last, questions) = (log.last_entry()?, terms.wait.then(|| log.questions_of_sitting(id)));
+                let (last, questions) =
+                    (log.last_entry()?, (terms.wait || terms.has_approver).then(|| log.questions_of_sitting(id)));
                 let (reached, tally) = (last.min(seen + STRIDE), scheduler::tally(log, terms.run, &terms.run_name)?);
                 Ok((log.sitting()?, news(log, seen, reached, follow)?, (reached, last), tally, questions.transpose()?))
             });
@@ -195,7 +197,7 @@ impl Attendance<'_> {
                     for question in questions.into_iter().flatten().filter(|question| told.insert(question.clone())) {
                         desk.announce(options, question);
                     }
-                    if sitting.terms.wait && !(options.wait || was_asking || desk.is_asking()) {
+                    if sitting.terms.has_approver && !(options.wait || was_asking || desk.is_asking()) {
                         self.end_unless_asked(told.clone()).await?;
                     }
                 }
@@ -245,13 +247,17 @@ impl Attendance<'_> {
             let (client, salt) = (temporal::connect(self.job).await?, self.writer.read(|log| log.salt()).await?);
             *dispatch = Some(Dispatch::new(client, self.job, &salt, &self.sitting));
         }
-        let id = self.sitting.id;
-        if let Some(dispatch) = dispatch
-            && !dispatch.is_running().await?
-            && let Some(batch) = self.writer.run(false, move |log| log.recall(id)).await?
+        let (Some(dispatch), id) = (dispatch, self.sitting.id) else { return Ok(()) };
+        if !dispatch.is_running().await?
+            && let Some(batch) = self.writer.run(false, move |log| log.recall(id, None)).await?
         {
             self.options.tell(Progress::Notice("Temporal no longer has this run, and is given it again"));
             dispatch.start(batch).await?;
+        }
+        for batch in self.writer.read(|log| log.batches_out()).await? {
+            if dispatch.has_closed(batch).await? {
+                self.writer.run(false, move |log| log.recall(id, Some(batch))).await?;
+            }
         }
         Ok(())
     }

@@ -22,6 +22,12 @@ use crate::{
 /// A pause that is shorter would be over before the other workers heard of it.
 const PAUSE_WORTH_TELLING: Duration = Duration::from_millis(500);
 
+/// How long a worker that is told to end waits for model calls and reads, which another would have to repeat.
+const DRAIN: Duration = Duration::from_secs(20);
+
+/// How long an item that cannot go on now keeps its slot, so that such items do not race round.
+const NOT_NOW_PAUSE: Duration = Duration::from_secs(1);
+
 type Notifying = JoinHandle<Result<(), Error>>;
 
 pub(super) struct Shift {
@@ -42,6 +48,12 @@ impl Shift {
             return connections.close().await.and(Err(error));
         }
         let session = Arc::new(Session::new(&connections, &options));
+        let (stop, drain, cut_off) = (session.stop.clone(), options.stop.clone(), session.cut_off.clone());
+        tokio::spawn(async move {
+            stop.cancelled().await;
+            tokio::time::sleep(if drain.is_cancelled() { DRAIN } else { GRACE }).await;
+            cut_off.cancel();
+        });
         options.tell(Progress::Began { run: &sitting.terms.run_name, model: session.model() });
         let (desk, _, notifying) = Desk::new(&session.writer, &options, Notifier::of(job));
         let crew = Crew { session: Arc::clone(&session), desk, reports: None };
@@ -57,7 +69,10 @@ impl Shift {
             return Ok(());
         };
         if !self.session.stop.is_cancelled() {
-            scheduler::drive(crew, taken).await?;
+            match scheduler::drive(crew, taken).await {
+                Err(Error::NotNow(_)) => tokio::time::sleep(NOT_NOW_PAUSE).await,
+                driven => drop(driven?),
+            }
         }
         Ok(writer.run(false, move |log| log.hand_back(item, batch, attempt)).await?)
     }
@@ -81,16 +96,9 @@ impl Shift {
         }
     }
 
-    /// Has each item stop at its next step, and lets go of model calls and reads that take long.
+    /// Has each item stop at its next step.
     pub fn stop(&self) {
-        if !self.session.stop.is_cancelled() {
-            self.session.stop.cancel();
-            let cut_off = self.session.cut_off.clone();
-            tokio::spawn(async move {
-                tokio::time::sleep(GRACE).await;
-                cut_off.cancel();
-            });
-        }
+        self.session.stop.cancel();
     }
 
     /// Waits for the items in hand and for `[notify]`, and closes the connections.

@@ -8,16 +8,14 @@ use temporalio_client::{
 };
 use temporalio_common::envconfig::load_client_config_profile;
 
-use super::workflows::{Feed, Position};
+use super::workflows::{Feed, Position, batch_id};
 use crate::{Error, Job, store::Sitting};
-
-const HEARTBEAT: Duration = Duration::from_secs(30);
 
 /// The client would otherwise try for minutes.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub(super) fn heartbeat(job: &Job) -> Duration {
-    job.file.cluster.as_ref().and_then(|cluster| cluster.heartbeat).map_or(HEARTBEAT, |span| span.0)
+    job.file.cluster.as_ref().unwrap_or(&Default::default()).heartbeat()
 }
 
 /// Only the workers of one store and one job file hear it. The salt itself is not told.
@@ -71,17 +69,26 @@ impl Dispatch {
     }
 
     pub async fn is_running(&self) -> Result<bool, Error> {
-        let workflow = self.client.get_workflow_handle::<Feed>(&self.workflow_id);
+        Ok(self.is_closed(&self.workflow_id).await? == Some(false))
+    }
+
+    /// One that Temporal does not know is yet to be started.
+    pub async fn has_closed(&self, batch: i64) -> Result<bool, Error> {
+        Ok(self.is_closed(&batch_id(&self.workflow_id, batch)).await? == Some(true))
+    }
+
+    async fn is_closed(&self, workflow_id: &str) -> Result<Option<bool>, Error> {
+        let workflow = self.client.get_workflow_handle::<Feed>(workflow_id);
         match patiently(workflow.describe(Default::default())).await? {
-            Ok(description) => Ok(!matches!(
+            Ok(description) => Ok(Some(matches!(
                 description.status(),
                 WorkflowExecutionStatus::Completed
                     | WorkflowExecutionStatus::Failed
                     | WorkflowExecutionStatus::Canceled
                     | WorkflowExecutionStatus::Terminated
                     | WorkflowExecutionStatus::TimedOut
-            )),
-            Err(WorkflowInteractionError::NotFound(_)) => Ok(false),
+            ))),
+            Err(WorkflowInteractionError::NotFound(_)) => Ok(None),
             Err(error) => Err(cause(&error)),
         }
     }

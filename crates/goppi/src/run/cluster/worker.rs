@@ -103,8 +103,10 @@ pub async fn work(
 
 /// A worker that could not reach its tools would stop the whole run at its first item.
 async fn check_connections(job: &Arc<Job>) -> Result<(), Error> {
-    let needs = if job.file.model.is_some() { Needs::ModelAndTools } else { Needs::Tools };
-    Connections::open(Arc::clone(job), &Options::default(), Store::temporary()?, needs).await?.close().await
+    Connections::open(Arc::clone(job), &Options::default(), Store::temporary()?, Needs::ModelAndTools)
+        .await?
+        .close()
+        .await
 }
 
 /// The store, once it has had a sitting. Until then, `goppi migrate` may still replace it.
@@ -148,18 +150,29 @@ impl Worker {
     pub async fn drive(&self, assignment: Assignment, attempt: i64) -> Result<(), Error> {
         let driven = match self.shift_for(assignment.sitting).await {
             Ok(Some(shift)) => shift.drive(assignment, attempt, self.number).await,
-            Ok(None) => Ok(()),
+            Ok(None) => self.decline(assignment, attempt).await,
             Err(error) => Err(error),
         };
         match &driven {
-            Ok(()) => {}
+            Ok(()) | Err(Error::NotNow(_)) => {}
             Err(Error::Store(
                 StoreError::Overtaken(_) | StoreError::Unreachable(_) | StoreError::Interrupted(_) | StoreError::Closed,
             )) => {}
-            Err(Error::Request { message, .. }) if message == OTHER_JOB => {}
             Err(error) => self.halt(assignment, attempt, error).await?,
         }
         driven
+    }
+
+    /// Hands an item back undriven. It may have been a dead worker's, and would keep its sitting from ending.
+    async fn decline(&self, Assignment { sitting, batch, item }: Assignment, attempt: i64) -> Result<(), Error> {
+        let number = self.number;
+        let declining = self.store.run(false, move |log| {
+            log.acting_for(sitting, |log| {
+                log.take_handed(item, batch, attempt, number)?;
+                log.hand_back(item, batch, attempt)
+            })
+        });
+        Ok(declining.await?)
     }
 
     async fn halt(
@@ -186,7 +199,7 @@ impl Worker {
         let sitting = self.store.read(|log| log.sitting()).await?;
         let Some(sitting) = sitting.filter(|it| it.id == id && it.phase == Phase::Going) else { return Ok(None) };
         if sitting.terms.fingerprint != self.fingerprint {
-            return Err(Error::request(OTHER_JOB, ""));
+            return Err(Error::NotNow(OTHER_JOB));
         }
         if let Some(earlier) = current.take() {
             earlier.end().await;

@@ -24,6 +24,9 @@ const LONGEST_HISTORY: u32 = 500;
 /// An item's own limits bound its time; Temporal only demands some bound.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(366 * 24 * 3600);
 
+/// While the store is away, it is asked anew this often.
+const LONGEST_HAND_OUT: Duration = Duration::from_secs(30);
+
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 /// A batch of a sitting.
@@ -42,6 +45,10 @@ pub struct Assignment {
     pub item: ItemId,
 }
 
+pub(super) fn batch_id(feed: &str, batch: i64) -> String {
+    format!("{feed}-{batch}")
+}
+
 fn forever() -> RetryPolicy {
     RetryPolicy::builder().maximum_interval(LONGEST_RETRY_PAUSE).build()
 }
@@ -56,15 +63,20 @@ impl Feed {
     pub async fn run(ctx: &mut WorkflowContext<Self>, from: Position) -> WorkflowResult<()> {
         let mut at = from;
         while ctx.history_length() < LONGEST_HISTORY {
+            if ctx.cancellation_token().is_cancelled() {
+                return Ok(());
+            }
             // A local activity takes none of the slots that are for items.
             let options =
-                LocalActivityOptions::builder().start_to_close_timeout(LONGEST_ATTEMPT).retry_policy(forever());
-            match ctx.execute_local_activity(Activities::hand_out, at, options.build()).await? {
-                Handout::Ended => return Ok(()),
+                LocalActivityOptions::builder().schedule_to_close_timeout(LONGEST_HAND_OUT).retry_policy(forever());
+            match ctx.execute_local_activity(Activities::hand_out, at, options.build()).await {
+                Ok(Handout::Ended) => return Ok(()),
                 // The timer ends the workflow task, which would otherwise gather activities without bound.
-                Handout::NotYet => drop(ctx.timer(Duration::from_millis(1)).await),
-                Handout::Batch(items) => {
-                    let options = ChildWorkflowOptions::builder().parent_close_policy(ParentClosePolicy::Abandon);
+                Ok(Handout::NotYet) | Err(_) => drop(ctx.timer(Duration::from_millis(1)).await),
+                Ok(Handout::Batch(items)) => {
+                    let options = ChildWorkflowOptions::builder()
+                        .workflow_id(batch_id(ctx.workflow_id(), at.batch))
+                        .parent_close_policy(ParentClosePolicy::Abandon);
                     ctx.start_child_workflow(Batch::run, (at, items), options.build()).await?;
                     at.batch += 1;
                 }

@@ -26,7 +26,7 @@ static REWRITES: LazyLock<[(Regex, &str); 7]> = LazyLock::new(|| {
         // SQLite's hints for its planner and its journal.
         (r" INDEXED BY \w+| OR FAIL", ""),
         (r"CROSS JOIN", "JOIN"),
-        (r"(?s)INSERT OR IGNORE (.*)", "INSERT $1 ON CONFLICT DO NOTHING"),
+        (r"(?s)INSERT OR IGNORE (.*?)( RETURNING id)?$", "INSERT $1 ON CONFLICT DO NOTHING$2"),
         (r" LIKE ", " ILIKE "),
         (r"sum\(([^()]*)\)", "sum($1)::float8"),
         // These columns are indexed by their hashes.

@@ -19,7 +19,7 @@ use self::pipeline::Pipeline;
 use super::{
     Log, StoreError,
     log::Result,
-    sql::{Access, Database, Row, Sql, Value, params},
+    sql::{Access, Database, Row, Sql, Value},
 };
 use crate::Error;
 
@@ -29,7 +29,7 @@ const FORMAT: &str = "format";
 
 /// The second halves of the job's advisory locks. A driver's is its number.
 const WRITE_LOCK: i32 = 0;
-const RUN_LOCK: i32 = -1;
+pub(super) const RUN_LOCK: i32 = -1;
 
 /// How long a transaction may leave the server waiting before it is ended, so that a process which has stalled
 /// with the job's lock holds up the others no longer. A command's may be reading a plan.
@@ -66,12 +66,11 @@ pub(super) struct Postgres {
 impl Postgres {
     /// `schema` must need no quoting.
     pub fn connect(address: &Address, schema: &str) -> Result<Self> {
-        let hash = Sha256::digest(schema);
         Ok(Self {
             pipeline: RefCell::new(open(address, schema)?),
             address: address.clone(),
             schema: schema.to_owned(),
-            locks: hash.first_chunk().map_or(0, |bytes| i32::from_be_bytes(*bytes)) & i32::MAX,
+            locks: locks_of(schema),
             commits: (fastrand::i64(..), Cell::new(0)),
             has_changes: Cell::new(false),
             is_serving: Cell::new(false),
@@ -116,10 +115,10 @@ impl Postgres {
     pub fn reconnect(&self) -> Result<()> {
         let pipeline = open(&self.address, &self.schema)?;
         if let Some(driver) = self.driver.get() {
-            // If it was taken for dead meanwhile, its items were fenced off, and it can safely go on to others.
+            // If it was taken for dead meanwhile, its row is gone and its items are fenced off.
             pipeline.batch(&format!(
                 "SELECT pg_advisory_lock_shared({}, {driver}); {};
-                 INSERT INTO drivers (id) VALUES ({driver}) ON CONFLICT DO NOTHING; COMMIT",
+                 INSERT INTO drivers (id) VALUES ({driver}) ON CONFLICT (id) DO UPDATE SET server_began = DEFAULT; COMMIT",
                 self.locks,
                 self.beginning(Access::Write)
             ))?;
@@ -172,9 +171,25 @@ impl Postgres {
     }
 }
 
+fn locks_of(schema: &str) -> i32 {
+    Sha256::digest(schema).first_chunk().map_or(0, |bytes| i32::from_be_bytes(*bytes)) & i32::MAX
+}
+
+impl Log<'_> {
+    /// Whether somebody holds the job's advisory lock of this number.
+    pub(super) fn is_locked(&self, number: i64) -> Result<bool> {
+        let sql = "SELECT 1 FROM pg_locks JOIN pg_database ON pg_database.oid = database
+                   WHERE datname = current_database() AND locktype = 'advisory' AND objsubid = 2
+                   AND classid = current_setting('goppi.locks')::oid AND objid::int4 = ?";
+        self.any(sql, [number])
+    }
+}
+
 fn open(address: &Address, schema: &str) -> Result<Pipeline> {
     let pipeline = Pipeline::connect(address)?;
-    pipeline.batch(&format!("SET search_path = {schema}; {SETTINGS}")).map(|()| pipeline)
+    pipeline
+        .batch(&format!("SET search_path = {schema}; SET goppi.locks = {}; {SETTINGS}", locks_of(schema)))
+        .map(|()| pipeline)
 }
 
 /// The driver's own text is only a heading, such as "db error".
@@ -228,11 +243,17 @@ impl Database for Postgres {
     }
 
     fn is_alive(&self, driver: i64) -> std::result::Result<bool, Error> {
-        let sql = "SELECT 1 FROM sittings WHERE id = ?2 AND phase != 'ended'
-                   UNION ALL SELECT 1 FROM pg_locks JOIN pg_database ON pg_database.oid = database
-                   WHERE datname = current_database() AND locktype = 'advisory' AND objsubid = 2
-                   AND CAST(classid AS bigint) = ?1 AND CAST(objid AS bigint) = ?2";
-        Ok(self.log().any(sql, params![self.locks, driver])?)
+        let log = self.log();
+        if log.is_locked(driver)? || log.any("SELECT 1 FROM sittings WHERE id = ? AND phase != 'ended'", [driver])? {
+            return Ok(true);
+        }
+        // Its lock went with the server's restart, and it may be about to take it again.
+        let sql = "SELECT 1 FROM drivers WHERE id = ? AND server_began != pg_postmaster_start_time()";
+        if log.any(sql, [driver])? {
+            std::thread::sleep(5 * RECONNECT_PAUSE);
+            return Ok(log.is_locked(driver)?);
+        }
+        Ok(false)
     }
 
     fn forget(&self, driver: i64) {
@@ -251,12 +272,8 @@ impl Sql for Postgres {
     }
 
     fn insert(&self, sql: &str, values: &[Value<'_>]) -> Result<Option<i64>> {
-        let sql = match sql.strip_prefix("INSERT OR IGNORE") {
-            Some(rest) => format!("INSERT{rest} ON CONFLICT DO NOTHING RETURNING id"),
-            None => format!("{sql} RETURNING id"),
-        };
         let mut id = None;
-        self.query(&sql, values, &mut |row| row.get(0).map(|added| id = added)).map(|()| id)
+        self.query(&format!("{sql} RETURNING id"), values, &mut |row| row.get(0).map(|added| id = added)).map(|()| id)
     }
 
     fn query(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()> {

@@ -97,7 +97,7 @@ CREATE TRIGGER milestone_passed AFTER UPDATE OF worked_ms ON runs FOR EACH ROW
 WHEN (NEW.worked_ms / 1000 > OLD.worked_ms / 1000) EXECUTE FUNCTION milestone_passed();
 
 -- Each holds an advisory lock of its number, unless it is a sitting.
-CREATE TABLE drivers (id bigint PRIMARY KEY, run bigint);
+CREATE TABLE drivers (id bigint PRIMARY KEY, run bigint, server_began timestamptz DEFAULT pg_postmaster_start_time());
 
 CREATE TABLE uses (
     run bigint, kind bigint, name text,
