@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Result;
-use goppi::{Approval, Decision, Records, WriteState};
+use goppi::{Approval, Decision, Records, Story, WriteState};
 use serde_json::Value;
 
 use super::chat;
@@ -11,7 +11,7 @@ use crate::{
     args::{Choice, Filter},
     exit::refuse,
     narrate,
-    text::{command, note, one_line, print, print_json},
+    text::{command, id_argument, note, one_line, print, print_json, quoted},
 };
 
 fn matching(records: &mut Records, filter: &Filter) -> Result<Vec<Approval>> {
@@ -93,10 +93,16 @@ pub fn decide(dir: &Path, choice: &Choice, decision: &Decision) -> Result<()> {
 
 /// The commands that act on what was decided.
 fn ways_on(records: &mut Records, decided: &[Approval], dir: &Path) -> BTreeSet<String> {
+    let is_undone_by_hand =
+        |story: &Story| story.steps.iter().any(|step| step.event == "undoing" && step.person.is_some());
     let way_on = |Approval { run, item, undo, .. }: &Approval| {
         // A chat is a run of its own, which spares reading the story of each item of a plan.
         if run == item && !undo && records.story(Some(run), item).is_ok_and(|story| chat::is_chat(&story)) {
             format!("Next: `{}` goes on with the chat", chat::resume_command(dir, item))
+        } else if *undo && records.story(Some(run), item).is_ok_and(|story| is_undone_by_hand(&story)) {
+            // `run` would also try failed items again, which may make the write anew.
+            let undo = command(dir, &format!("undo --name {} {}", quoted(run), id_argument(item)));
+            format!("Next: a run that is going on picks this up; otherwise `{undo}`")
         } else {
             format!("Next: a run that is going on picks this up; otherwise `{}`", command(dir, "run"))
         }

@@ -126,7 +126,8 @@ fn status_tells_where_time_and_money_went() {
     assert_eq!(named("agents", "clerk")["cost_usd"], child["cost_usd"]);
     assert!(number(&child["seconds"]) >= 0.02 * number(&child["calls"]));
     assert!(
-        number(&named("tools", "get_order")["calls"]) >= 3.0 && number(&breakdown["waiting_for_people_seconds"]) > 0.0
+        number(&named("tools", "get_order")["calls"]) >= 3.0 && number(&breakdown["waiting_for_people_seconds"]) > 0.0,
+        "{breakdown}"
     );
     job.goppi("status").exits(0).says("agent   clerk").says("waiting for people");
 }

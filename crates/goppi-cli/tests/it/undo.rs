@@ -172,7 +172,7 @@ fn a_write_that_a_later_run_got_as_a_repeat_is_traced_to_the_run_that_made_it() 
 
     job.goppi("undo --name default A").exits(3).omits("still stands");
     job.goppi("undo --failed --name default").exits(3);
-    job.goppi("approve --all").exits(0);
+    job.goppi("approve --all").exits(0).says("otherwise `goppi undo --name default A`");
     job.goppi("undo --name default A 'B, refuse'").exits(0);
     assert!(shop.paid().is_empty());
     job.goppi("show A").exits(0).omits("still stands");

@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use goppi_core::{Agent, ItemId, RunId, StandIn, State, Task, expr::Scope};
@@ -101,9 +101,7 @@ impl Bench {
             match drive.run().await? {
                 Exit::Finished => break,
                 Exit::Stopped => return Ok(None),
-                Exit::Paused(Pause::Until(time)) => {
-                    tokio::time::sleep(Duration::from_millis((time - store::now()).max(0).unsigned_abs())).await
-                }
+                Exit::Paused(Pause::Until(time)) => tokio::time::sleep(store::time_until(time)).await,
                 Exit::Paused(Pause::OnLedger(_)) => {
                     return Err(Error::request(
                         "a tool waits for a person, and an evaluation has none",

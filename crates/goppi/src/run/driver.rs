@@ -384,6 +384,7 @@ async fn timed(
     let span = traced.as_ref().map(|(_, call)| call.context.clone()).unwrap_or_default();
     let result = world.call_for(request, caller).with_context(span).await;
     traced.into_iter().for_each(|(telemetry, call)| telemetry.tool_ended(call, result.as_ref().ok()));
-    // Anything past the timeout was spent queued behind the server's rate, or with the machine asleep.
-    Ok((result?, (world.now() - began).clamp(0, millis(request.timeout))))
+    // Anything past the timeout was spent queued behind the server's rate, or with the machine asleep. No time at
+    // all would read as a call that never reached its tool.
+    Ok((result?, (world.now() - began).min(millis(request.timeout)).max(1)))
 }

@@ -89,10 +89,8 @@ pub(super) async fn work(crew: &Arc<Crew>, mut queue: Queue, run: (RunId, &str))
         }
         let has_room = look.taken.len() < free;
         look.taken.into_iter().for_each(|taken| drop(tasks.spawn(carry(Arc::clone(crew), taken))));
-        let until_wake = look
-            .next_wake
-            .filter(|_| has_room)
-            .map(|at| Duration::from_millis((at - store::now()).max(1).unsigned_abs()));
+        let until_wake =
+            look.next_wake.filter(|_| has_room).map(|at| store::time_until(at).max(Duration::from_millis(1)));
         let first = tokio::select! {
             Some(ended) = tasks.join_next() => Some(ended),
             () = tokio::time::sleep(until_wake.unwrap_or(TICK).min(TICK)) => None,
@@ -171,7 +169,7 @@ pub(super) async fn drive(crew: &Crew, taken: Taken) -> Result<Option<bool>, Err
     let mut drive = Drive::new(session, Arc::clone(&task), state, taken.row.seq);
     if let Exit::Paused(pause) = drive.run().await? {
         if let Pause::OnLedger(Some(time)) = pause {
-            let after = Duration::from_millis((time - store::now()).max(0).unsigned_abs());
+            let after = store::time_until(time);
             session.options.tell(Progress::Settling { item: &task.scope.id, after });
         }
         let seq = drive.turn.seq;

@@ -207,6 +207,11 @@ impl Drop for Store {
     }
 }
 
+/// Zero once `time` has passed.
+pub(crate) fn time_until(time: goppi_core::Millis) -> std::time::Duration {
+    std::time::Duration::from_millis((time - now()).max(0).unsigned_abs())
+}
+
 /// The wall clock.
 pub(crate) fn now() -> goppi_core::Millis {
     jiff::Timestamp::now().as_millisecond()

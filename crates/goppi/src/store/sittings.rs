@@ -258,6 +258,19 @@ impl Log<'_> {
         self.all(&sql, [id], |row| row.get(0))
     }
 
+    /// The questions whose calls a sitting's workers keep open, each with its item's name.
+    pub fn held_by(&self, id: i64) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT questions.id, name FROM questions JOIN items ON items.id = questions.root
+                   WHERE response IS NULL AND holder = ?";
+        self.all(sql, [id], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    /// The names of a sitting's items that wait on the ledger until a certain time, with that time.
+    pub fn settling_in(&self, id: i64) -> Result<Vec<(String, Millis)>> {
+        let sql = "SELECT name, wake_at FROM items WHERE wake_at > ? AND status = 'waiting' AND driver = ?";
+        self.all(sql, [self.now, id], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
     /// How many items of `run` a sitting has completed, has failed, and leaves waiting.
     pub fn outcomes_of_sitting(&self, id: i64, run: RunId) -> Result<[u64; 3]> {
         let sql = "SELECT count(*) FILTER (WHERE status = 'completed'), count(*) FILTER (WHERE status = 'failed'),

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use goppi_testkit::provider::Reply;
+use goppi_testkit::{
+    provider::Reply,
+    tool_server::{Dialect, Fault},
+};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::services::{Cluster, Worker, elsewhere, orders};
 use crate::{
-    shop::{AUTO, KEYED, payer, question_id},
+    shop::{AUTO, KEYED, Shop, check, payer, question_id},
     support::{Gate, Job, answers, wait_until},
 };
 
@@ -39,6 +42,20 @@ fn a_run_tells_writes_and_exits_as_on_one_machine() {
     run.wait().exits(1).says("completed  B 500");
     job.goppi("run --name second --limit 2").exits(0).says("2 of 4 completed");
     assert_eq!(cluster.shop.paid(), ["A", "B", "C"]);
+}
+
+#[test]
+fn a_run_says_what_its_workers_wait_for() {
+    let cluster = Cluster { shop: Shop::speaking(Dialect::Session), ..Cluster::start() };
+    let job = cluster.job(&["A, A".into()], "", &format!("{AUTO}{}", check("3s")));
+    let form = json!({"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}});
+    cluster.shop.server.fail_next("pay", [Fault::Error("The bank is away.".into()), Fault::Ask(form)]);
+    let (_worker, run) = (Worker::start(&job, 1), job.spawn("run"));
+    run.until_it_says("a write is in doubt, and is checked again in");
+    run.until_it_says("stays open");
+    job.goppi(&format!("approve {}", question_id(&job, "proposed"))).exits(0);
+    run.wait().exits(0);
+    assert_eq!(cluster.shop.paid(), ["A"]);
 }
 
 #[test]

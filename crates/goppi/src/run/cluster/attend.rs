@@ -3,30 +3,27 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use goppi_core::{Ending, ItemId};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::temporal::{self, Dispatch};
+use super::{
+    news::{News, Teller},
+    temporal::{self, Dispatch},
+};
 use crate::{
-    Error, Job, Line, Options, Progress, items,
+    Error, Job, Options, Progress, items,
     run::{
         Plan, Sat, blocking,
         desk::Desk,
         mirror::Mirror,
         reports::{self, Reports},
-        scheduler::{self, GRACE, Worked},
+        scheduler::{GRACE, Worked},
     },
-    store::{Log, Phase, Queue, RunLock, Sitting, Store, StoreError, Terms, Writer},
-    view,
+    store::{Phase, Queue, RunLock, Sitting, Store, Terms, Writer},
 };
 
 const TICK: Duration = Duration::from_millis(200);
 const CHECK_TEMPORAL_EVERY: Duration = Duration::from_secs(10);
-const MISS_WORKERS_AFTER: Duration = Duration::from_secs(10);
-
-/// How many entries of the log are gone through in one look.
-const STRIDE: i64 = 2_000;
 
 /// Gives the plan to the workers, and attends until they are done.
 pub(in crate::run) async fn submit(
@@ -115,14 +112,6 @@ struct Attendance<'a> {
     writer: Writer,
 }
 
-/// What the log has gained.
-#[derive(Default)]
-struct News {
-    steps: Vec<Line>,
-    /// Each item with its name, its ending and its answer.
-    finished: Vec<(ItemId, String, Ending, Option<String>)>,
-}
-
 impl Attendance<'_> {
     async fn attend(self, plan: &Plan, seen: i64, mut dispatch: Option<Dispatch>) -> Result<Sat, Error> {
         let (terms, id, run) = (&self.sitting.terms, self.sitting.id, plan.run);
@@ -160,50 +149,26 @@ impl Attendance<'_> {
 
     /// Gives the sitting as it ended.
     async fn follow(&self, mut seen: i64, desk: &Desk, reports: Reports) -> Result<Sitting, Error> {
-        let (id, options) = (self.sitting.id, self.options);
-        let (mut stopping_since, mut quiet_since, mut told) = (None, Some(Instant::now()), HashSet::new());
+        let (options, mut stopping_since) = (self.options, None);
+        let mut teller = Teller::new(options, desk, reports);
         loop {
             // Read before the store is, so that a decision made meanwhile is not missed.
             let was_asking = desk.is_asking();
-            let (terms, follow) = (self.sitting.terms.clone(), options.follow);
-            let look = self.writer.read(move |log| {
-                let (last, questions) =
-                    (log.last_entry()?, (terms.wait || terms.has_approver).then(|| log.questions_of_sitting(id)));
-                let (reached, tally) = (last.min(seen + STRIDE), scheduler::tally(log, terms.run, &terms.run_name)?);
-                Ok((log.sitting()?, news(log, seen, reached, follow)?, (reached, last), tally, questions.transpose()?))
-            });
-            let (sitting, news, (reached, last), (counts, spending), questions) = look.await?;
-            news.steps.iter().for_each(|step| options.tell(Progress::Step(step)));
-            for (item, name, ending, answer) in news.finished {
-                if let Some(answer) = answer {
-                    reports.add(item, &answer).await;
-                }
-                options.tell(Progress::Finished { item: &name, ending: &ending });
-            }
-            options.tell(Progress::Tally(counts, spending));
-            if reached > seen || counts.running > 0 || counts.pending == 0 {
-                quiet_since = None;
-            } else if quiet_since.take_if(|since| since.elapsed() > MISS_WORKERS_AFTER).is_some() {
-                options
-                    .tell(Progress::Notice("no worker has taken an item yet; start `goppi worker` with this same job"));
-            }
-            seen = reached;
-            let sitting = sitting.filter(|sitting| sitting.id == id);
-            let sitting = sitting.unwrap_or_else(|| Sitting { phase: Phase::Ended, ..self.sitting.clone() });
-            match sitting.phase {
-                Phase::Ended if reached == last => return Ok(sitting),
+            let (sitting, with_steps) = (self.sitting.clone(), options.follow);
+            let news = self.writer.read(move |log| News::read(log, &sitting, seen, with_steps)).await?;
+            teller.tell(&news).await;
+            seen = news.reached;
+            match news.sitting.phase {
+                Phase::Ended if news.is_all => return Ok(news.sitting),
                 Phase::Ended => {}
                 Phase::Going if !options.stop.is_cancelled() => {
-                    for question in questions.into_iter().flatten().filter(|question| told.insert(question.clone())) {
-                        desk.announce(options, question);
-                    }
-                    if sitting.terms.has_approver && !(options.wait || was_asking || desk.is_asking()) {
-                        self.end_unless_asked(told.clone()).await?;
+                    if options.approver.is_some() && !(options.wait || was_asking || desk.is_asking()) {
+                        self.end_unless_asked(teller.raised.clone()).await?;
                     }
                 }
                 _ => self.stop(*stopping_since.get_or_insert_with(Instant::now)).await?,
             }
-            if reached == last {
+            if news.is_all {
                 tokio::time::sleep(TICK).await;
             }
         }
@@ -261,19 +226,4 @@ impl Attendance<'_> {
         }
         Ok(())
     }
-}
-
-/// What happened in the entries past `after` and up to `last`.
-fn news(log: &Log<'_>, after: i64, last: i64, with_steps: bool) -> Result<News, StoreError> {
-    let mut news = News::default();
-    if with_steps {
-        news.steps = view::lines_between(log, after, last)?;
-    }
-    for stored in log.endings_between(after, last)? {
-        let (item, state) = (log.item(stored.item)?, log.state_of(stored.item)?);
-        if let Some(ending) = state.ending().filter(|_| item.agent().is_empty()) {
-            news.finished.push((item.id, item.name, ending.clone(), state.answer().map(str::to_owned)));
-        }
-    }
-    Ok(news)
 }

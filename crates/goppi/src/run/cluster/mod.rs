@@ -2,6 +2,7 @@
 //! drive them with the one loop. No promise rests on that dispatch: the store fences off any worker that is stale.
 
 mod attend;
+mod news;
 mod shift;
 mod temporal;
 mod worker;

@@ -81,9 +81,10 @@ impl Shift {
     pub fn share(&self, others: u32, pauses: &[(String, Millis)]) -> Vec<(String, Millis)> {
         self.session.toolbox.share_among(others + 1);
         let news = self.session.models.values().filter_map(|model| {
-            let known =
-                pauses.iter().find(|(spec, _)| spec == model.spec()).map_or(0, |(_, until)| until - store::now());
-            let known = Duration::from_millis(known.max(0).unsigned_abs());
+            let known = pauses
+                .iter()
+                .find(|(spec, _)| spec == model.spec())
+                .map_or(Duration::ZERO, |(_, until)| store::time_until(*until));
             let own = model.share(others, known);
             (own > known + PAUSE_WORTH_TELLING).then(|| (model.spec().to_owned(), store::now() + millis(own)))
         });
