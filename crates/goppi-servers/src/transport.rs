@@ -24,6 +24,7 @@ use rmcp::{
     },
 };
 use subtle::ConstantTimeEq;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
@@ -33,7 +34,26 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 
 /// Serves on standard input and output until the input ends.
 pub async fn serve_stdio(handler: impl ServerHandler) -> Result<(), Error> {
-    let running = match handler.serve(stdio_pipes()).await {
+    #[cfg(unix)]
+    if let Some(sockets) = socket_at(std::io::stdin()).zip(socket_at(std::io::stdout())) {
+        return serve_on(handler, sockets).await;
+    }
+    serve_on(handler, stdio_pipes()).await
+}
+
+/// Clients written in Node.js give a child sockets in place of pipes, which rmcp would serve through blocking threads at
+/// twice the cost.
+#[cfg(unix)]
+fn socket_at(stream: impl std::os::fd::AsFd) -> Option<tokio::net::UnixStream> {
+    let socket = std::os::unix::net::UnixStream::from(stream.as_fd().try_clone_to_owned().ok()?);
+    socket.local_addr().and_then(|_| socket.set_nonblocking(true)).and_then(|()| socket.try_into()).ok()
+}
+
+async fn serve_on(
+    handler: impl ServerHandler,
+    streams: (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
+) -> Result<(), Error> {
+    let running = match handler.serve(streams).await {
         Ok(running) => running,
         // A client may leave before it has said anything.
         Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),

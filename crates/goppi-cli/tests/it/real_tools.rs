@@ -147,3 +147,26 @@ fn a_hopeless_tool_is_set_aside_and_the_rest_work() {
     imported.goppi("init --from list.json").exits(0);
     imported.goppi("call bare").exits(0).says("fine");
 }
+
+#[cfg(unix)]
+#[test]
+fn a_server_answers_on_the_sockets_that_node_gives_in_place_of_pipes() {
+    use std::{
+        io::{BufRead, BufReader, Write},
+        os::{fd::OwnedFd, unix::net::UnixStream},
+    };
+    let ((mut requests, stdin), (replies, stdout)) = (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
+    let job = Job::empty(crate::support::answers);
+    let mut server =
+        job.command("serve orders").stdin(OwnedFd::from(stdin)).stdout(OwnedFd::from(stdout)).spawn().unwrap();
+    let hello =
+        json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
+    let call = json!({"name": "get_order", "arguments": {"order_id": "20260801-0012"}});
+    let mut replies = BufReader::new(replies).lines();
+    for (method, params, expected) in [("initialize", hello, "goppi-orders"), ("tools/call", call, "89000")] {
+        writeln!(requests, "{}", json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params})).unwrap();
+        crate::support::assert_has(&replies.next().unwrap().unwrap(), expected);
+    }
+    drop(requests);
+    assert!(server.wait().unwrap().success());
+}
