@@ -186,6 +186,9 @@ pub(super) fn stop_on_signal(display: &Arc<Display>, has_workers: bool) -> Cance
                 stopping.cancel();
                 shown.say("Stopping once the calls in flight are recorded. Press Ctrl-C again to stop at once.");
                 signals.next().await;
+                if has_workers {
+                    shown.say("The workers may not have been stopped. `goppi run` attaches again.");
+                }
             }
             shown.close();
             std::process::exit(Exit::Interrupted as i32);

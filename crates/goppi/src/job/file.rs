@@ -337,6 +337,14 @@ impl JobFile {
     }
 }
 
+impl AgentFile {
+    /// Whether it, or an agent below it, has a write tool.
+    #[cfg(feature = "cluster")]
+    pub fn has_writes(&self) -> bool {
+        self.tools.as_ref().is_some_and(|tools| !tools.write.is_empty()) || self.agents.values().any(Self::has_writes)
+    }
+}
+
 impl ClusterFile {
     pub fn heartbeat(&self) -> Duration {
         self.heartbeat.map_or(Duration::from_secs(30), |span| span.0)

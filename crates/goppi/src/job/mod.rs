@@ -147,8 +147,13 @@ impl Job {
 
     /// Where the job in `dir` keeps its store, found as by [`peek`](Self::peek).
     pub(crate) fn locate(dir: &Path) -> Result<Location, Error> {
-        let (file, source, vars) = Self::glance(dir)?;
-        Location::of(dir, &file, &source, &vars)
+        let own = Location::in_folder(dir);
+        match Self::glance(dir) {
+            Ok((file, source, vars)) => Location::of(dir, &file, &source, &vars),
+            // A log can be read while its job file is being mended.
+            Err(_) if own.has_own_log() || !dir.join(JOB_FILE).exists() => Ok(own),
+            Err(error) => Err(error),
+        }
     }
 
     fn glance(dir: &Path) -> Result<(JobFile, Source, Vars), Error> {

@@ -58,6 +58,8 @@ impl Connections {
         let named = job.role.all().into_iter().skip(1).filter_map(|role| role.file.model.as_ref());
         let is_embedded = spec.is_some() && spec.iter().flatten().chain(named).any(|spec| spec.starts_with("local:"));
         let must_ask = is_embedded.then_some(EMBEDDED_ASKS);
+        #[cfg(feature = "cluster")]
+        job.location.check_home(&mut store)?;
         let toolbox = Toolbox::connect(&job).await?;
         let (lists, is_remote) = (toolbox.lists(), store.is_remote());
         let patience = job.file.cluster.as_ref().filter(|_| store.is_workers()).map(ClusterFile::heartbeat);
@@ -72,7 +74,7 @@ impl Connections {
                 }
                 enrol(log, &roster, &toolbox.server_names())
             })?;
-            Ok((roster, models, salt, Writer::spawn(store)?))
+            Ok((roster, models, salt, Writer::spawn(store, options)?))
         });
         let (roster, models, salt, writer) = match checked {
             Ok(parts) => parts,

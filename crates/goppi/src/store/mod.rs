@@ -109,10 +109,14 @@ impl StoreError {
             Self::Damaged(_) => "restore the store from a backup; deleting it would forget which writes were made",
             Self::Overtaken(_) | Self::Interrupted(_) | Self::Closed => "run the command again",
             Self::Sqlite(_) => "check that .goppi is writable and on a local disk with free space, then try again",
-            Self::Postgres(_) => "check that the user in `store` may create a schema in that database, and write to it",
+            Self::Postgres(_) => {
+                "`store` needs a database in UTF8, and a user who owns the job's schema or may create it"
+            }
+            Self::Unreachable(why) if why.contains("TLS") => {
+                "`sslrootcert=FILE` in `store` trusts a private certificate authority, and `sslmode=disable` does without TLS"
+            }
             Self::Unreachable(_) => {
-                "check that PostgreSQL is up, and the address, user and password in `store`; `sslrootcert=FILE` \
-                 trusts a private certificate authority, and `sslmode=disable` does without TLS"
+                "check that PostgreSQL is up, and the address, database, user and password in `store`"
             }
         }
     }

@@ -78,7 +78,7 @@ impl Queue {
     }
 
     /// Whether every item has been begun. Some may be taken again when they wake.
-    #[cfg(any(test, feature = "cluster"))]
+    #[cfg(feature = "cluster")]
     pub fn is_exhausted(&self) -> bool {
         self.allowance == 0
     }

@@ -1,7 +1,11 @@
 //! A job whose store is on PostgreSQL: which schema is its own, and the checks that it is never given a ledger that has
 //! forgotten its writes.
 
-use std::{fs, io::ErrorKind, path::Path};
+use std::{
+    fs,
+    io::{ErrorKind, Write},
+    path::Path,
+};
 
 use super::{
     Location, Log, RunLock, STATE_DIR, Store, Verified,
@@ -13,6 +17,7 @@ use crate::{
     Error, Vars,
     files::{self, Durability},
     job::{Source, file::JobFile},
+    mcp::ServerConfig,
 };
 
 const UNNAMED: &str = "default";
@@ -24,6 +29,9 @@ const OUTLINE: &str = "outline";
 /// The folder whose `plan.json` and reports the store keeps track of, and the file that names it there.
 const FOLDER: &str = "folder-id";
 
+/// The folder that has the data of the job's built-in servers.
+const HOME: &str = "home";
+
 /// Set in a SQLite store whose history has been moved.
 const MOVED: &str = "moved";
 
@@ -32,15 +40,22 @@ pub(super) struct Remote {
     address: Address,
     name: Option<String>,
     outline: String,
+    /// A built-in server that the job may write to, and whose data is in the job's folder.
+    homebound: Option<String>,
 }
 
 impl Remote {
     pub fn of(job_dir: &Path, file: &JobFile, source: &Source, vars: &Vars) -> Result<Option<Self>, Error> {
         let Some(url) = file.store() else { return Ok(None) };
+        if let Some((variable, _)) = url.split_once("${").and_then(|(_, rest)| rest.split_once('}')) {
+            let message = format!("the variable {variable} is not set");
+            return Err(source.at("store").error(message, "set it, or put it in .env beside the job file"));
+        }
         let address = Address::parse(url, job_dir, vars).map_err(|why| {
-            source
-                .at("store")
-                .error(why, "write it as postgres://USER:PASSWORD@HOST/DATABASE, and set any variable in it")
+            source.at("store").error(
+                why,
+                "write it as postgres://USER:PASSWORD@HOST/DATABASE, with signs in the password percent-encoded",
+            )
         })?;
         let is_usable = |name: &String| {
             (1..=LONGEST_NAME).contains(&name.len())
@@ -53,7 +68,14 @@ impl Remote {
         let writes: Vec<_> = file.tools.iter().flat_map(|tools| tools.write.keys()).collect();
         let outline =
             serde_json::json!([file.skill, file.prompt, file.id, Vec::from_iter(file.servers.keys()), writes]);
-        Ok(Some(Self { address, name: file.name.clone(), outline: goppi_core::digest(outline.to_string().as_bytes()) }))
+        let is_homebound = |server: &ServerConfig| matches!(server.builtin.as_deref(), Some("orders" | "notes"));
+        let homebound = file.servers.iter().find(|(_, server)| is_homebound(server) && file.agent().has_writes());
+        Ok(Some(Self {
+            address,
+            homebound: homebound.map(|(name, _)| name.clone()),
+            name: file.name.clone(),
+            outline: goppi_core::digest(outline.to_string().as_bytes()),
+        }))
     }
 
     fn name(&self) -> &str {
@@ -123,7 +145,14 @@ fn folder_id(location: &Location) -> Result<String, Error> {
         return Ok(id);
     }
     let id = format!("{:032x}", fastrand::u128(..));
-    files::replace(&path, id.as_bytes(), Durability::Unsynced).map(|()| id)
+    // Several workers may share a folder, and the first one's must stand.
+    let mut draft =
+        tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path)).map_err(Error::file("write", &path))?;
+    draft.write_all(id.as_bytes()).and_then(|()| draft.as_file().sync_all()).map_err(Error::file("write", &path))?;
+    match draft.persist_noclobber(&path) {
+        Ok(_) => Ok(id),
+        Err(failed) => read_id(&path)?.ok_or_else(|| Error::file("write", &path)(failed.error)),
+    }
 }
 
 fn read_id(path: &Path) -> Result<Option<String>, Error> {
@@ -147,6 +176,23 @@ impl Location {
     /// The store on PostgreSQL as it is, for a worker, whose folder says nothing of the job's past.
     pub fn open_as_worker(&self) -> Result<Option<Store>, Error> {
         self.remote()?.store(false)
+    }
+
+    /// Another folder's copy of a built-in server has not seen the job's writes, and would mislead a check or an undo.
+    pub fn check_home(&self, store: &mut Store) -> Result<(), Error> {
+        let homebound = self.remote.as_ref().and_then(|remote| remote.homebound.as_ref());
+        let Some(server) = homebound.filter(|_| store.is_remote()) else { return Ok(()) };
+        let folder = folder_id(self)?;
+        let home = store.write(false, |log| {
+            log.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", [HOME, &folder]).and_then(|()| log.meta(HOME))
+        })?;
+        if home == Some(folder) {
+            return Ok(());
+        }
+        Err(Error::request(
+            format!("the built-in server `{server}` has this job's data in another folder"),
+            format!("start `goppi serve NAME --http PORT` in that folder, and give [servers.{server}] its `url`"),
+        ))
     }
 
     /// Makes this the folder that mirrors the job, for a caller who holds the [`RunLock`]. If the last run was on
@@ -196,11 +242,14 @@ impl Location {
                     new.copy_of(old)?;
                     new.renumber()?;
                     remote.introduce(self, new)?;
+                    new.set_meta(HOME, &folder_id(self)?)?;
                 }
                 let after = new.verify(Some(&before.head))?;
                 if after.broken.is_some() {
+                    let hint = "nothing was moved. If that is another job, give this one a `name` of its own. If this job has \
+                                run there already, that log lacks this ledger: compare their writes with `goppi audit` first";
                     let message = format!("the database already holds another log under the name `{}`", remote.name());
-                    return Err(Error::request(message, "give this job a `name` of its own; nothing was moved"));
+                    return Err(Error::request(message, hint));
                 }
                 Ok(after)
             })?;

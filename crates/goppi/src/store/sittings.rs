@@ -7,7 +7,12 @@ use goppi_core::{ItemId, Millis, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Log, Queue, Store, Stored, Taken, browse::is_event, ledger::AWAITED, log::Result, postgres::RUN_LOCK, sql::params,
+    Log, Queue, Store, Stored, Taken,
+    browse::is_event,
+    ledger::AWAITED,
+    log::Result,
+    postgres::{RUN_LOCK, WORKERS_LOCK},
+    sql::params,
 };
 
 /// Temporal is kept supplied with at least this many items that no worker has yet, or twice as many as they do have.
@@ -68,6 +73,11 @@ pub enum Handout {
 }
 
 impl Store {
+    /// Shows that the job has a worker, for as long as this connection lasts.
+    pub fn show_worker(&self) -> std::result::Result<(), crate::Error> {
+        self.database.show_life(WORKERS_LOCK).map(drop)
+    }
+
     /// Has this connection act for a sitting, which goes on when the connection ends.
     pub fn act_for(&mut self, sitting: i64) {
         (self.driver, self.owns_driver) = (Some(sitting), false);
@@ -229,6 +239,11 @@ impl Log<'_> {
             self.execute(sql, [AT_ONCE, item, id])?;
         }
         Ok(Some(self.sitting_queue()?.1 + 1))
+    }
+
+    /// Whether any worker is connected, be it frozen or one that refuses the work.
+    pub fn has_workers(&self) -> Result<bool> {
+        self.is_locked(WORKERS_LOCK)
     }
 
     /// How many workers besides this one have items in hand.

@@ -40,6 +40,8 @@ impl Access {
     }
 }
 
+pub(super) type Notify = Box<dyn Fn(&str) + Send>;
+
 /// A connection to a job's store.
 pub(super) trait Database: Send {
     fn sql(&self) -> &dyn Sql;
@@ -50,8 +52,9 @@ pub(super) trait Database: Send {
 
     fn roll_back(&self);
 
-    /// Tells that from now on its transactions are short, and that their callers would rather wait than fail.
-    fn begin_serving(&self) {}
+    /// Tells that from now on its transactions are short, and that their callers would rather wait than fail. They
+    /// hear of such a wait through the `Notify`.
+    fn begin_serving(&self, _: Notify) {}
 
     /// Shows that `driver` lives for as long as this connection does. False if somebody else shows it already.
     fn show_life(&self, driver: i64) -> std::result::Result<bool, Error>;

@@ -9,7 +9,7 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{Log, STATE_DIR, Store, StoreError, sql::Access};
-use crate::Error;
+use crate::{Error, Options, Progress};
 
 /// Under load, commits begin no closer together than this. Each costs about as much CPU as twenty appends.
 const GROUPING: Duration = Duration::from_millis(4);
@@ -58,9 +58,10 @@ enum Message {
 pub(crate) struct Writer(mpsc::Sender<Message>);
 
 impl Writer {
-    pub fn spawn(store: Store) -> Result<Self, Error> {
+    pub fn spawn(store: Store, options: &Options) -> Result<Self, Error> {
         let (sender, receiver) = mpsc::channel();
-        store.database.begin_serving();
+        let options = options.clone();
+        store.database.begin_serving(Box::new(move |notice| options.tell(Progress::Notice(notice))));
         thread::Builder::new()
             .name("goppi-store".into())
             .spawn(move || serve(store, &receiver))

@@ -41,7 +41,7 @@ use crate::{
     error::suggest,
     items::normal_name,
     job,
-    store::{Location, Log, Store},
+    store::{Log, Store},
 };
 
 /// A job's records. They can be read, and decided on, while the job is running.
@@ -57,14 +57,7 @@ impl Records {
         if !dir.join(JOB_FILE).exists() && !dir.join(STATE_DIR).exists() {
             return Err(job::no_job(dir));
         }
-        let own = Location::in_folder(dir);
-        let location = match Job::locate(dir) {
-            Ok(location) => location,
-            // A log can be read while its job file is being mended.
-            Err(_) if own.has_own_log() || !dir.join(JOB_FILE).exists() => own,
-            Err(error) => return Err(error),
-        };
-        Ok(Self { store: location.open()?, dir: dir.to_owned() })
+        Ok(Self { store: Job::locate(dir)?.open()?, dir: dir.to_owned() })
     }
 
     /// Opens the records of a job that may have no job file in its folder.

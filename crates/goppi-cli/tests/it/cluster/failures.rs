@@ -61,6 +61,7 @@ fn a_write_that_a_dead_worker_had_begun_is_in_doubt() {
     let (first, run) = (Worker::start(&job, 1), job.spawn("run"));
     wait_until("it is paid", || cluster.shop.paid().len() == 1);
     first.process.kill();
+    run.until_it_says("no worker is connected");
     let _second = Worker::start(&job, 1);
     run.wait().exits(3);
     job.goppi(&format!("resolve {} --done", question_id(&job, "in_doubt"))).exits(0);

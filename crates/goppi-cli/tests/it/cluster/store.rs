@@ -71,6 +71,8 @@ fn a_job_with_a_history_is_refused_until_that_is_moved_and_then_goes_on_where_it
     };
     let (before, status, toml) = (views(), job.status(), job.read("goppi.toml"));
 
+    job.write("goppi.toml", format!("store = '${{DATABASE}}'\n{toml}"));
+    job.goppi("approve --all").exits(2).says("DATABASE is not set");
     job.write("goppi.toml", format!("{}{toml}", postgres.line()));
     for command in ["run", "run --dry-run", "status", "call pay {}"] {
         job.goppi(command).exits(2).says("goppi migrate");
@@ -127,11 +129,12 @@ fn a_run_rides_out_crashes_of_the_database() {
     for paid in [100, 250, 400] {
         wait_until("more is paid", || shop.paid().len() >= paid);
         postgres.crash();
+        run.until_it_says("the store is away");
         postgres.come_back(&[]);
         // Whoever looks first must not take the run for dead.
         elsewhere(&job).status();
     }
-    run.wait().exits(0);
+    run.wait().exits(0).says("the store is back");
     assert_eq!((shop.paid(), job.provider.requests().len()), (orders, 1_200));
     job.goppi("audit --verify").exits(0);
 }
@@ -152,6 +155,33 @@ fn text_that_postgresql_cannot_hold_or_index_is_kept_whole() {
     assert_eq!(job.show(&long)["detail"], "No\0thanks.");
     assert_eq!(job.status()["failures"][0]["detail"], "No\0thanks.");
     job.goppi("audit --verify").exits(0);
+}
+
+#[test]
+fn a_built_in_servers_data_is_not_looked_for_in_another_folder() {
+    let postgres = Postgres::start();
+    let write = "[tools.write.request_refund]\napprove = 'auto'\nkey = '{{ args.order_id }}'";
+    let job = Job::new(&format!("{}servers.shop.builtin = 'orders'\n{write}", postgres.line()), answers);
+    let refund = r#"call request_refund '{"order_id": "20260801-0012", "reason": "Late."}'"#;
+    job.goppi(refund).exits(0);
+    elsewhere(&job).goppi(refund).exits(2).says("`shop` has this job's data in another folder");
+    job.goppi(refund).exits(0);
+}
+
+#[test]
+fn a_database_that_cannot_serve_is_refused_with_the_cause() {
+    let postgres = Postgres::start();
+    Job::new(&format!("{}items = ['a']", postgres.line()), answers).run(0);
+    postgres.sql("CREATE DATABASE korean ENCODING 'EUC_KR' LOCALE 'C' TEMPLATE template0");
+    postgres.sql(&format!("CREATE USER guest PASSWORD '{PASSWORD}'"));
+    let (url, server) = (postgres.url(), postgres.url().trim_end_matches("postgres").to_owned());
+    for (url, why) in [
+        (format!("{server}korean"), "not UTF8"),
+        (format!("{server}missing"), "127.0.0.1:"),
+        (url.replace("goppi:", "guest:"), "permission denied for schema goppi_default"),
+    ] {
+        Job::new(&format!("store = '{url}'\nitems = ['a']"), answers).run(2).says(why);
+    }
 }
 
 #[test]
@@ -189,6 +219,8 @@ fn tls_checks_the_servers_certificate_and_no_message_shows_the_password() {
         (format!("{by_name}?sslmode=sometimes"), "sslmode"),
         (format!("{by_name}?sslrootcert=ca.pem").replace('@', "2@"), "password authentication failed"),
         (by_name.replace("postgres://", "mysql://"), "postgres://"),
+        (by_name.replace("goppi:", "goppi:p@"), "percent-encoded"),
+        (by_name.replace("goppi:", "goppi:p?"), "percent-encoded"),
     ] {
         job.set_var("DATABASE", url);
         job.run(2).says(why).omits(PASSWORD);

@@ -141,7 +141,7 @@ fn a_worker_with_another_job_refuses_the_work() {
     ];
     let run = job.spawn("run");
     strangers.iter().for_each(|stranger| stranger.process.until_it_says("refusing the work of run default"));
-    run.until_it_says("start `goppi worker`");
+    run.until_it_says("one with another job file refuses them");
     assert!(job.provider.requests().is_empty());
 
     let _from_windows = machine(|it| {

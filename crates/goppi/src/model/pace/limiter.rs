@@ -120,7 +120,7 @@ impl Limiter {
 
     /// Keeps to a share of what `others` use too, and to a pause that one of them was asked for. Gives the end of the
     /// pause that holds now.
-    #[cfg(any(test, feature = "cluster"))]
+    #[cfg(feature = "cluster")]
     pub fn share(&mut self, others: u32, quiet_until: f64) -> f64 {
         self.others = others.into();
         self.hold(quiet_until);

@@ -53,7 +53,9 @@ pub(in crate::run) async fn submit(
     if let Err(error) = dispatch.start(1).await {
         return Err(store.write(false, |log| log.end_sitting(id)).map_or_else(Into::into, |()| error));
     }
-    Attendance { job, options, sitting, writer: Writer::spawn(store)? }.attend(plan, seen, Some(dispatch)).await
+    Attendance { job, options, sitting, writer: Writer::spawn(store, options)? }
+        .attend(plan, seen, Some(dispatch))
+        .await
 }
 
 /// If workers are at work on the job, attends until they are done.
@@ -73,10 +75,15 @@ pub(in crate::run) async fn attach(
     let is_leftover = sitting.phase == Phase::Stopping;
     options.tell(Progress::Notice(match is_leftover {
         true => "the workers are still stopping",
-        false if sitting.terms.fingerprint == job.fingerprint() => "attached to the workers, who are at work already",
-        false => "attached to the workers, who go on with the job file as it was; Ctrl-C stops them",
+        false if sitting.terms.fingerprint == job.fingerprint() => {
+            "attached to the run that workers were given earlier"
+        }
+        false => {
+            "attached to the run that workers were given earlier, with the job file as it was then; Ctrl-C stops it"
+        }
     }));
-    let sat = Attendance { job, options, sitting, writer: Writer::spawn(store)? }.attend(&plan, seen, None).await;
+    let sat =
+        Attendance { job, options, sitting, writer: Writer::spawn(store, options)? }.attend(&plan, seen, None).await;
     // What stopped an earlier run may have been mended since.
     Ok((!is_leftover || options.stop.is_cancelled()).then_some((plan, sat)))
 }
@@ -166,7 +173,7 @@ impl Attendance<'_> {
                         self.end_unless_asked(teller.raised.clone()).await?;
                     }
                 }
-                _ => self.stop(*stopping_since.get_or_insert_with(Instant::now)).await?,
+                _ => self.stop(*stopping_since.get_or_insert_with(Instant::now), teller.are_workers_gone()).await?,
             }
             if news.is_all {
                 tokio::time::sleep(TICK).await;
@@ -185,11 +192,11 @@ impl Attendance<'_> {
     }
 
     /// A worker that is gone never lets go of its items, so it is not waited for beyond the time of a write.
-    async fn stop(&self, since: Instant) -> Result<(), Error> {
+    async fn stop(&self, since: Instant, are_all_gone: bool) -> Result<(), Error> {
         let (id, is_overdue) = (self.sitting.id, since.elapsed() > self.job.file.limits.resolve().tool_timeout + GRACE);
         let stopping = self.writer.run(false, move |log| {
             log.stop_sitting(id, None)?;
-            if is_overdue { log.end_sitting(id) } else { log.end_if_idle(id, false).map(drop) }
+            if is_overdue || are_all_gone { log.end_sitting(id) } else { log.end_if_idle(id, false).map(drop) }
         });
         Ok(stopping.await?)
     }

@@ -12,7 +12,9 @@ use crate::{
     view,
 };
 
-const MISS_WORKERS_AFTER: Duration = Duration::from_secs(10);
+/// Workers need less than the first to connect again after an outage, and less than the second to take an item.
+const GONE_AFTER: Duration = Duration::from_secs(3);
+const IDLE_AFTER: Duration = Duration::from_secs(10);
 
 /// How many entries of the log are gone through in one look.
 const STRIDE: i64 = 2_000;
@@ -24,6 +26,7 @@ pub(super) struct News {
     pub reached: i64,
     /// Whether that is the last one of the log.
     pub is_all: bool,
+    has_workers: bool,
     steps: Vec<Line>,
     /// Each item with its name, its ending and its answer.
     finished: Vec<(ItemId, String, Ending, Option<String>)>,
@@ -53,6 +56,7 @@ impl News {
             reached,
             is_all: reached == last,
             steps: if with_steps { view::lines_between(log, after, reached)? } else { Vec::new() },
+            has_workers: log.has_workers()?,
             finished,
             tally: scheduler::tally(log, terms.run, &terms.run_name)?,
             questions: if terms.wait || terms.has_approver { log.questions_of_sitting(*id)? } else { Vec::new() },
@@ -71,14 +75,27 @@ pub(super) struct Teller<'a> {
     pub raised: HashSet<String>,
     held: HashSet<String>,
     settling: HashSet<(String, Millis)>,
-    /// Until a worker has shown itself, or been missed.
+    /// Until a worker has taken an item, or been missed.
     waiting_since: Option<Instant>,
+    /// When a worker was last connected, and whether it has been told that none is.
+    last_worker: (Instant, bool),
+    last_look: Instant,
 }
 
 impl<'a> Teller<'a> {
     pub fn new(options: &'a Options, desk: &'a Desk, reports: Reports) -> Self {
         let (raised, held, settling) = Default::default();
-        Self { options, desk, reports, raised, held, settling, waiting_since: Some(Instant::now()) }
+        Self {
+            options,
+            desk,
+            reports,
+            raised,
+            held,
+            settling,
+            waiting_since: Some(Instant::now()),
+            last_worker: (Instant::now(), false),
+            last_look: Instant::now(),
+        }
     }
 
     pub async fn tell(&mut self, news: &News) {
@@ -101,10 +118,30 @@ impl<'a> Teller<'a> {
             unraised.for_each(|question| self.desk.announce(options, question.clone()));
         }
         options.tell(Progress::Tally(counts, spending));
+        self.miss_workers(news);
+    }
+
+    pub fn are_workers_gone(&self) -> bool {
+        self.last_worker.0.elapsed() > GONE_AFTER
+    }
+
+    fn miss_workers(&mut self, news: &News) {
+        let (counts, _) = news.tally;
         if !news.finished.is_empty() || counts.running > 0 || counts.pending == 0 {
             self.waiting_since = None;
-        } else if self.waiting_since.take_if(|since| since.elapsed() > MISS_WORKERS_AFTER).is_some() {
-            options.tell(Progress::Notice("no worker has taken an item yet; start `goppi worker` with this same job"));
+        }
+        let follows_outage = std::mem::replace(&mut self.last_look, Instant::now()).elapsed() > GONE_AFTER / 3;
+        if news.has_workers || follows_outage {
+            self.last_worker = (Instant::now(), false);
+        } else if self.are_workers_gone() && !std::mem::replace(&mut self.last_worker.1, true) {
+            self.waiting_since = None;
+            self.options
+                .tell(Progress::Notice("no worker is connected; the run goes on once `goppi worker` is started"));
+        }
+        if self.waiting_since.take_if(|since| since.elapsed() > IDLE_AFTER).is_some() {
+            let notice =
+                "no worker has taken an item yet; one with another job file refuses them, and must be started again";
+            self.options.tell(Progress::Notice(notice));
         }
     }
 }

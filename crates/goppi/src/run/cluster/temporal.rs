@@ -31,9 +31,14 @@ pub(super) fn trouble(error: impl std::fmt::Display) -> Error {
 }
 
 /// The last cause of an error, which is the only one in plain words.
+fn last_words(error: &(dyn std::error::Error + 'static)) -> String {
+    let last = crate::http::root_cause(error);
+    last.downcast_ref::<temporalio_client::tonic::Status>()
+        .map_or_else(|| last.to_string(), |it| it.message().to_owned())
+}
+
 pub(super) fn cause(error: &(dyn std::error::Error + 'static)) -> Error {
-    let last = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    last.downcast_ref::<temporalio_client::tonic::Status>().map_or_else(|| trouble(last), |it| trouble(it.message()))
+    trouble(last_words(error))
 }
 
 async fn patiently<T>(work: impl Future<Output = T>) -> Result<T, Error> {
@@ -47,8 +52,10 @@ pub(super) async fn connect(job: &Job) -> Result<Client, Error> {
     profile.address = job.file.cluster.as_ref().and_then(|cluster| cluster.temporal.clone()).or(profile.address);
     let namespace = profile.namespace.clone().unwrap_or_else(|| "default".into());
     let _ = crate::http::cryptography().install_default();
-    let connecting = Connection::connect(ConnectionOptions::try_from(profile).map_err(trouble)?);
-    let connection = patiently(connecting).await?.map_err(|error| cause(&error))?;
+    let settings = ConnectionOptions::try_from(profile).map_err(trouble)?;
+    let address = settings.target.origin().ascii_serialization();
+    let connected = patiently(Connection::connect(settings)).await?;
+    let connection = connected.map_err(|error| trouble(format!("{address}: {}", last_words(&error))))?;
     Client::new(connection, ClientOptions::new(namespace).build()).map_err(trouble)
 }
 
@@ -89,6 +96,7 @@ impl Dispatch {
                     | WorkflowExecutionStatus::TimedOut
             ))),
             Err(WorkflowInteractionError::NotFound(_)) => Ok(None),
+            Err(WorkflowInteractionError::Rpc(status)) => Err(cause(&status)),
             Err(error) => Err(cause(&error)),
         }
     }

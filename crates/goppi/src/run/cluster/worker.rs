@@ -119,7 +119,7 @@ async fn await_store(job: &Arc<Job>, options: &Options) -> Result<Writer, Error>
             None => Ok(None),
         });
         match found.await {
-            Ok(Some(store)) => return Writer::spawn(store),
+            Ok(Some(store)) => return store.show_worker().and_then(|()| Writer::spawn(store, options)),
             Ok(None) if !is_told => options.tell(Progress::Notice("waiting for the job's first `goppi run`")),
             Ok(None) => {}
             Err(Error::Store(StoreError::Unreachable(_) | StoreError::Interrupted(_))) if is_told => {}
@@ -218,7 +218,10 @@ impl Worker {
             let foreign =
                 sitting.as_ref().filter(|it| it.phase == Phase::Going && it.terms.fingerprint != self.fingerprint);
             if let Some(foreign) = foreign.filter(|it| refused.replace(it.id) != Some(it.id)) {
-                self.tell(&format!("refusing the work of run {}: {OTHER_JOB}", foreign.terms.run_name));
+                self.tell(&format!(
+                    "refusing the work of run {}: {OTHER_JOB}; start it again with the same",
+                    foreign.terms.run_name
+                ));
             }
             let shift = self.shift.lock().await.clone();
             // A shift that began after the look is judged by the next.

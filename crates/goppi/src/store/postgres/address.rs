@@ -42,6 +42,10 @@ impl Address {
         }
         // The driver leaves these to its caller.
         let (server, query) = url.split_once('?').unwrap_or((url, ""));
+        // Otherwise a part of the password would be taken for a host or a setting, and named as one.
+        if server.matches('@').count() > 1 || query.contains('@') {
+            return Err("it has an `@` or a `?` in its password or its settings".into());
+        }
         let (mut mode, mut authority, mut certificate, mut key, mut rest) = (None, None, None, None, Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
@@ -117,9 +121,22 @@ fn is_this_machine(host: &Host) -> bool {
     }
 }
 
+/// Its hosts and ports.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ports = self.config.get_ports().iter().chain(std::iter::repeat(&5432));
+        let shown = self.config.get_hosts().iter().zip(ports).map(|(host, port)| match host {
+            Host::Tcp(name) => format!("{name}:{port}"),
+            #[cfg(unix)]
+            Host::Unix(folder) => folder.display().to_string(),
+        });
+        f.write_str(&shown.collect::<Vec<_>>().join(","))
+    }
+}
+
 impl fmt::Debug for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Address").field(&self.config.get_hosts()).finish_non_exhaustive()
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -8,7 +8,7 @@ mod dialect;
 mod pipeline;
 
 use std::{
-    cell::{Cell, Ref, RefCell},
+    cell::{Cell, OnceCell, Ref, RefCell},
     time::{Duration, Instant},
 };
 
@@ -19,7 +19,7 @@ use self::pipeline::Pipeline;
 use super::{
     Log, StoreError,
     log::Result,
-    sql::{Access, Database, Row, Sql, Value},
+    sql::{Access, Database, Notify, Row, Sql, Value, params},
 };
 use crate::Error;
 
@@ -30,6 +30,8 @@ const FORMAT: &str = "format";
 /// The second halves of the job's advisory locks. A driver's is its number.
 const WRITE_LOCK: i32 = 0;
 pub(super) const RUN_LOCK: i32 = -1;
+/// Shared by the workers, only so that `run` can say when there is none.
+pub(super) const WORKERS_LOCK: i64 = -2;
 
 /// How long a transaction may leave the server waiting before it is ended, so that a process which has stalled
 /// with the job's lock holds up the others no longer. A command's may be reading a plan.
@@ -59,8 +61,10 @@ pub(super) struct Postgres {
     /// What tells this connection's commits from others', and how many it has begun.
     commits: (i64, Cell<i64>),
     has_changes: Cell<bool>,
-    is_serving: Cell<bool>,
-    driver: Cell<Option<i64>>,
+    /// Set once it serves a run.
+    notify: OnceCell<Notify>,
+    /// The lock by which it shows life.
+    shown: Cell<Option<i64>>,
 }
 
 impl Postgres {
@@ -73,13 +77,14 @@ impl Postgres {
             locks: locks_of(schema),
             commits: (fastrand::i64(..), Cell::new(0)),
             has_changes: Cell::new(false),
-            is_serving: Cell::new(false),
-            driver: Cell::new(None),
+            notify: OnceCell::new(),
+            shown: Cell::new(None),
         })
     }
 
     /// Brings the job's schema to this version's format. Gives false if there is none and `may_create` is not set.
     pub fn migrate(&self, may_create: bool) -> Result<bool> {
+        self.check_database()?;
         match self.format()? {
             0 if !may_create => return Ok(false),
             format if super::migrations_after(format, &MIGRATIONS)?.is_empty() => return Ok(true),
@@ -93,6 +98,21 @@ impl Postgres {
         super::migrations_after(self.format()?, &MIGRATIONS)?.iter().try_for_each(|sql| self.pipeline().batch(sql))?;
         self.log().set_meta(FORMAT, &MIGRATIONS.len().to_string())?;
         self.commit().map(|()| true)
+    }
+
+    fn check_database(&self) -> Result<()> {
+        let log = self.log();
+        let fault = if log.any("SELECT 1 WHERE current_setting('server_encoding') != 'UTF8'", params![])? {
+            "the database's encoding is not UTF8".to_owned()
+        } else if log.any(
+            "SELECT 1 FROM pg_namespace WHERE nspname = ? AND NOT has_schema_privilege(oid, 'USAGE')",
+            [&self.schema],
+        )? {
+            format!("permission denied for schema {}", self.schema)
+        } else {
+            return Ok(());
+        };
+        Err(StoreError::Postgres(fault))
     }
 
     fn format(&self) -> Result<i64> {
@@ -114,12 +134,14 @@ impl Postgres {
 
     pub fn reconnect(&self) -> Result<()> {
         let pipeline = open(&self.address, &self.schema)?;
-        if let Some(driver) = self.driver.get() {
+        if let Some(number) = self.shown.get() {
+            pipeline.batch(&self.showing(number))?;
+        }
+        if let Some(driver) = self.shown.get().filter(|number| *number != WORKERS_LOCK) {
             // If it was taken for dead meanwhile, its row is gone and its items are fenced off.
             pipeline.batch(&format!(
-                "SELECT pg_advisory_lock_shared({}, {driver}); {};
+                "{};
                  INSERT INTO drivers (id) VALUES ({driver}) ON CONFLICT (id) DO UPDATE SET server_began = DEFAULT; COMMIT",
-                self.locks,
                 self.beginning(Access::Write)
             ))?;
         }
@@ -127,11 +149,16 @@ impl Postgres {
         Ok(())
     }
 
+    /// Shared, since the server may not yet have noticed that an earlier connection of this process is gone.
+    fn showing(&self, number: i64) -> String {
+        format!("SELECT pg_advisory_lock_shared({}, {number})", self.locks)
+    }
+
     fn beginning(&self, access: Access) -> String {
         if access == Access::Read {
             return "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".into();
         }
-        let stall = if self.is_serving.get() { STALL_OF_A_RUN } else { STALL_OF_A_COMMAND };
+        let stall = if self.notify.get().is_some() { STALL_OF_A_RUN } else { STALL_OF_A_COMMAND };
         format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {};
              SELECT pg_advisory_xact_lock({}, {WRITE_LOCK})",
@@ -142,14 +169,23 @@ impl Postgres {
 
     /// Does `work`, again on a new connection for as long as the server is away.
     fn persist<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
-        let outage = if self.is_serving.get() { OUTAGE_FOR_A_RUN } else { OUTAGE_FOR_A_COMMAND };
-        let (mut outcome, began) = (work(), Instant::now());
+        let outage = if self.notify.get().is_some() { OUTAGE_FOR_A_RUN } else { OUTAGE_FOR_A_COMMAND };
+        let (mut outcome, began, mut told) = (work(), Instant::now(), None);
         while let Err(StoreError::Interrupted(why) | StoreError::Unreachable(why)) = outcome {
             if began.elapsed() > outage {
                 return Err(StoreError::Unreachable(why));
             }
+            if let Some(notify) = self.notify.get().filter(|_| told.is_none() && began.elapsed() > 5 * RECONNECT_PAUSE)
+            {
+                notify(&format!(
+                    "the store is away ({why}); waiting for it for up to {}",
+                    humantime::format_duration(outage)
+                ));
+                told = Some(notify);
+            }
             outcome = self.reconnect().inspect_err(|_| std::thread::sleep(RECONNECT_PAUSE)).and_then(|()| work());
         }
+        told.inspect(|notify| notify("the store is back"));
         outcome
     }
 
@@ -231,14 +267,13 @@ impl Database for Postgres {
         let _ = self.pipeline().batch("ROLLBACK");
     }
 
-    fn begin_serving(&self) {
-        self.is_serving.set(true);
+    fn begin_serving(&self, notify: Notify) {
+        let _ = self.notify.set(notify);
     }
 
     fn show_life(&self, driver: i64) -> std::result::Result<bool, Error> {
-        // Shared, since the server may not yet have noticed that an earlier connection of this driver is gone.
-        self.pipeline().batch(&format!("SELECT pg_advisory_lock_shared({}, {driver})", self.locks))?;
-        self.driver.set(Some(driver));
+        self.pipeline().batch(&self.showing(driver))?;
+        self.shown.set(Some(driver));
         Ok(true)
     }
 
@@ -257,7 +292,7 @@ impl Database for Postgres {
     }
 
     fn forget(&self, driver: i64) {
-        self.driver.update(|own| own.filter(|own| *own != driver));
+        self.shown.update(|own| own.filter(|own| *own != driver));
     }
 }
 

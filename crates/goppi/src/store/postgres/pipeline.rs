@@ -61,7 +61,8 @@ impl Pipeline {
             tokio::spawn(connection);
             Ok::<_, String>(client)
         });
-        let client = block_on(connecting).map_err(|_| StoreError::Closed)?.map_err(StoreError::Unreachable)?;
+        let client = block_on(connecting).map_err(|_| StoreError::Closed)?;
+        let client = client.map_err(|why| StoreError::Unreachable(format!("{address}: {why}")))?;
         Ok(Self { client: Arc::new(client), prepared: RefCell::default(), unanswered: RefCell::default() })
     }
 
