@@ -35,7 +35,7 @@ use crate::{
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// How long after the store last showed an item to be this driver's a write of it may still leave.
-const CLEARED_FOR: Millis = 2_000;
+pub(super) const CLEARED_FOR: Millis = 2_000;
 
 /// Makes a call, with a person to answer its server.
 pub(super) async fn call(

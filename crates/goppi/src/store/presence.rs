@@ -143,7 +143,7 @@ impl Log<'_> {
     }
 
     /// Moves the sequence numbers of an item and its sub-agents on, so that whoever was driving them cannot go on.
-    fn fence(&self, root: ItemId) -> Result<(), StoreError> {
+    pub fn fence(&self, root: ItemId) -> Result<(), StoreError> {
         self.execute("UPDATE items SET seq = seq + 1 WHERE id = ?", [root])?;
         self.execute("UPDATE items SET seq = seq + 1 WHERE root = ?", [root])
     }

@@ -191,6 +191,17 @@ impl Log<'_> {
         self.execute(sql, [item, batch])
     }
 
+    /// Fences off an earlier attempt on an item that Temporal has sent again. Gives whether it has a write in flight.
+    pub fn fence_earlier(&self, item: ItemId, batch: i64, attempt: i64) -> Result<bool> {
+        let sql = "SELECT 1 FROM handed JOIN items ON items.id = item
+                   WHERE item = ? AND batch = ? AND attempt < ? AND status = 'running' AND driver = ?";
+        if !self.any(sql, params![item, batch, attempt, self.driver])? {
+            return Ok(false);
+        }
+        self.fence(item)?;
+        self.any("SELECT 1 FROM writes WHERE root = ? AND status = 'sending'", [item])
+    }
+
     /// Takes an item that Temporal has sent, unless a later batch or attempt has it, or nothing is left to do on it.
     /// If an earlier attempt was driving it, that is fenced off, and its writes in flight are in doubt.
     pub fn take_handed(&mut self, item: ItemId, batch: i64, attempt: i64, worker: i64) -> Result<Option<Taken>> {

@@ -12,6 +12,7 @@ use crate::{
         blocking,
         connections::{Connections, Needs},
         desk::Desk,
+        hearing::CLEARED_FOR,
         notify::Notifier,
         scheduler::{self, Crew, GRACE},
         session::Session,
@@ -65,6 +66,10 @@ impl Shift {
         let (Assignment { item, batch, .. }, writer) = (assignment, &self.session.writer);
         let crew = self.crew.read().await;
         let (crew, _) = crew.as_ref().ok_or(StoreError::Closed)?;
+        if attempt > 1 && writer.run(false, move |log| log.fence_earlier(item, batch, attempt)).await? {
+            // Its doubt is raised only once the write can no longer leave, so that "not done" is not said too soon.
+            tokio::time::sleep(Duration::from_millis(CLEARED_FOR.unsigned_abs())).await;
+        }
         let Some(taken) = writer.run(false, move |log| log.take_handed(item, batch, attempt, worker)).await? else {
             return Ok(());
         };

@@ -25,6 +25,8 @@ use crate::{
 };
 
 const TICK: Millis = 400;
+/// Longer than a driver takes here from a write's intent to its send.
+const CLEARED_FOR: Millis = 5;
 const GRACE: Millis = 10;
 
 pub type Committed = Result<(i64, Option<Verdict>), Error>;
@@ -159,16 +161,31 @@ impl<'s, S: Scene> Process<'s, S> {
     /// Drives an item that it has not taken, as a second worker does that believes the item to be its own. With
     /// `takes_over`, it first fences the other off, as a worker does that was sent the item again.
     pub async fn intrude(self, item: ItemId, takes_over: bool) -> Result<(), Error> {
+        if takes_over && !self.take_over(item).await? {
+            return Ok(());
+        }
         let (row, input, state) = {
             let mut scene = self.scene();
-            if takes_over {
-                scene.stage().write(Some(self.driver), |log| log.take_over(item))?;
-                scene.stage().reach("item taken over");
-            }
             let log = scene.stage().log();
             (log.item(item)?, log.input(item)?, log.state_of(item)?)
         };
         self.drive(&row, input, state).await.map(drop)
+    }
+
+    /// As `Shift::drive`: the doubt is raised once a write that was cleared has left. False if yet another driver has
+    /// begun a write meanwhile.
+    async fn take_over(&self, item: ItemId) -> Result<bool, Error> {
+        self.scene().stage().write(Some(self.driver), |log| log.fence(item))?;
+        let fenced_at = self.scene().stage().head();
+        self.clock.sleep(CLEARED_FOR).await;
+        let mut scene = self.scene();
+        let stage = scene.stage();
+        if stage.log().entries_of(item)?.iter().any(|entry| entry.sent.is_some_and(|(_, at)| at > fenced_at)) {
+            return Ok(false);
+        }
+        stage.write(Some(self.driver), |log| log.take_over(item))?;
+        stage.reach("item taken over");
+        Ok(true)
     }
 
     async fn drive(&self, row: &ItemRow, input: Value, state: State) -> Result<Exit, Error> {
