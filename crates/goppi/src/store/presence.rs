@@ -14,6 +14,9 @@ use crate::Error;
 /// How many drivers there have ever been.
 const DRIVERS: &str = "drivers";
 
+/// Worded so that it goes by the index of open writes.
+const SENDING: &str = "status IN ('proposed', 'in_doubt', 'sending') AND status = 'sending'";
+
 /// Held by the one `run` of a job.
 pub(crate) struct RunLock {
     _file: File,
@@ -117,8 +120,8 @@ impl Log<'_> {
     }
 
     pub fn release(&mut self, driver: i64) -> Result<(), StoreError> {
-        let sql = "SELECT entry FROM writes WHERE status IN ('proposed', 'in_doubt', 'sending') AND status = 'sending' AND driver = ?";
-        for entry in self.entries(sql, [driver])? {
+        let sql = format!("SELECT entry FROM writes WHERE {SENDING} AND driver = ?");
+        for entry in self.entries(&sql, [driver])? {
             self.append(entry.id.item, &[entry.interrupted()])?;
         }
         self.withdraw_held("holder = ?", driver)?;
@@ -134,12 +137,22 @@ impl Log<'_> {
     /// Replaces whoever is driving an item. They may well be alive, and their writes in flight are in doubt.
     #[cfg(any(test, feature = "cluster"))]
     pub fn take_over(&mut self, root: ItemId) -> Result<(), StoreError> {
-        for entry in self.entries("SELECT entry FROM writes WHERE root = ? AND status = 'sending'", [root])? {
+        for entry in self.being_sent_by(root)? {
             self.append(entry.id.item, &[entry.interrupted()])?;
         }
         self.withdraw_held("root = ?", root)?;
         self.abandon_holds_of(root)?;
         self.fence(root)
+    }
+
+    /// The writes that an item or its sub-agents have in flight. Those can be another item's, which held this one up.
+    #[cfg(any(test, feature = "cluster"))]
+    pub(super) fn being_sent_by(&self, root: ItemId) -> Result<Vec<goppi_core::ledger::Entry>, StoreError> {
+        let sql = "SELECT id FROM events WHERE item IN (SELECT id FROM items WHERE root = ?1 UNION ALL SELECT ?1)";
+        let own: Vec<i64> = self.all(sql, [root], |row| row.get(0))?;
+        let mut sending = self.entries(&format!("SELECT entry FROM writes WHERE {SENDING}"), params![])?;
+        sending.retain(|entry| entry.sent.is_some_and(|(_, intent)| own.contains(&intent)));
+        Ok(sending)
     }
 
     /// Moves the sequence numbers of an item and its sub-agents on, so that whoever was driving them cannot go on.

@@ -199,7 +199,7 @@ impl Log<'_> {
             return Ok(false);
         }
         self.fence(item)?;
-        self.any("SELECT 1 FROM writes WHERE root = ? AND status = 'sending'", [item])
+        Ok(!self.being_sent_by(item)?.is_empty())
     }
 
     /// Takes an item that Temporal has sent, unless a later batch or attempt has it, or nothing is left to do on it.

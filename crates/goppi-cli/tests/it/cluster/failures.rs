@@ -70,6 +70,25 @@ fn a_write_that_a_dead_worker_had_begun_is_in_doubt() {
 }
 
 #[test]
+fn so_is_another_items_write_that_it_was_sending_again() {
+    let cluster = Cluster::start();
+    let job = cluster.job(&["A".into()], "limits.tool_attempts = 1", &format!("{AUTO}idempotency_arg = 'request_id'"));
+    cluster.shop.server.fail_next("pay", [Fault::Drop, Fault::Hang]);
+    let first = Worker::start(&job, 1);
+    job.run(3);
+    drop(first);
+
+    job.edit("goppi.toml", "tool_attempts = 1", "tool_attempts = 3");
+    job.write("items.txt", "A 100");
+    let (second, run) = (Worker::start(&job, 1), job.spawn("run"));
+    wait_until("it is sent again", || cluster.shop.received("pay").len() == 2);
+    second.process.kill();
+    let _third = Worker::start(&job, 1);
+    run.wait().exits(0);
+    assert_eq!(cluster.shop.paid(), ["A"]);
+}
+
+#[test]
 fn a_thawed_worker_does_not_send_the_writes_that_it_had_recorded() {
     let (cluster, orders) = (Cluster::start(), orders(6));
     let job = cluster.job(&orders, "", &format!("{AUTO}{}", check("1s")));

@@ -173,16 +173,22 @@ impl<'s, S: Scene> Process<'s, S> {
     }
 
     /// As `Shift::drive`: the doubt is raised once a write that was cleared has left. False if yet another driver has
-    /// begun a write meanwhile.
+    /// gone on meanwhile.
     async fn take_over(&self, item: ItemId) -> Result<bool, Error> {
         self.scene().stage().write(Some(self.driver), |log| log.fence(item))?;
         let fenced_at = self.scene().stage().head();
         self.clock.sleep(CLEARED_FOR).await;
         let mut scene = self.scene();
         let stage = scene.stage();
-        if stage.log().entries_of(item)?.iter().any(|entry| entry.sent.is_some_and(|(_, at)| at > fenced_at)) {
+        let sql = "SELECT id FROM items WHERE id = ?1 AND status IN ('pending', 'running') AND NOT EXISTS (
+                   SELECT 1 FROM events JOIN items ON items.id = item WHERE events.id > ?2 AND ?1 IN (items.id, root))";
+        if stage.numbers(sql, [item, fenced_at]).is_empty() {
             return Ok(false);
         }
+        stage.execute(
+            "UPDATE items SET status = 'running', driver = ?, wake_at = NULL WHERE id = ?",
+            [self.driver, item],
+        );
         stage.write(Some(self.driver), |log| log.take_over(item))?;
         stage.reach("item taken over");
         Ok(true)
